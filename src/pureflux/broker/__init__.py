@@ -1,0 +1,1 @@
+"""Message routing, the local socket, attributes and the log."""

@@ -1,0 +1,1 @@
+"""Builds, submits, watches and lists jobs over a connection."""

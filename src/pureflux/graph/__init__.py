@@ -1,0 +1,1 @@
+"""The resource graph of RFC 4."""

@@ -1,0 +1,1 @@
+"""Starts an instance: configuration, the services to load, the initial program, shutdown."""

@@ -1,0 +1,1 @@
+"""Ingest, the job state machine, the queue and job listing."""

@@ -1,0 +1,1 @@
+"""The exec service, the node agent and the job shell."""

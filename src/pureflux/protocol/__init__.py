@@ -1,0 +1,1 @@
+"""Messages, their framing, typed payloads and connections."""

@@ -1,0 +1,1 @@
+"""The resource inventory, the matcher and the scheduler."""

@@ -1,0 +1,1 @@
+"""The KVS and the job records, kept in an SQLite journal."""
