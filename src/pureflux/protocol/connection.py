@@ -1,0 +1,151 @@
+"""A blocking connection to a broker, for commands and other programs with no event loop."""
+
+import errno
+import itertools
+import os
+import select
+import socket
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Final, Self, TypeVar
+
+from pureflux.protocol.framing import Framer
+from pureflux.protocol.message import (
+    NODEID_ANY,
+    NORESPONSE,
+    REQUEST,
+    RESPONSE,
+    STREAMING,
+    Empty,
+    Message,
+)
+
+T = TypeVar("T")
+
+LOCAL_SCHEME: Final = "local://"
+_READ_BYTES: Final = 1 << 18
+_LONGEST_POLL_SECONDS: Final = 86400.0
+
+
+def connect(uri: str | None = None) -> socket.socket:
+    """Open the socket of the broker at `uri`, or at FLUX_URI, and be admitted."""
+    uri = uri or os.environ.get("FLUX_URI")
+    if not uri:
+        raise OSError(
+            errno.ENOENT, "not inside a Flux instance: start one with `flux start`, or set FLUX_URI"
+        )
+    if not uri.startswith(LOCAL_SCHEME):
+        raise OSError(errno.EINVAL, f"cannot connect to {uri}: the URI must start with {LOCAL_SCHEME}")
+    stream = socket.socket(socket.AF_UNIX)
+    try:
+        stream.connect(uri.removeprefix(LOCAL_SCHEME))
+        verdict = stream.recv(1)
+        if verdict != b"\0":
+            errnum = verdict[0] if verdict else errno.ECONNRESET
+            raise OSError(errnum, os.strerror(errnum))
+    except OSError as error:
+        stream.close()
+        raise OSError(error.errno, f"cannot connect to {uri}: {error.strerror or error}") from None
+    return stream
+
+
+def connection_lost() -> OSError:
+    return OSError(errno.ECONNRESET, "lost the connection to the broker")
+
+
+class Connection:
+    """Error responses are raised as OSError, whose `strerror` is the service's text."""
+
+    def __init__(self, uri: str | None = None) -> None:
+        self._socket = connect(uri)
+        self._socket.setblocking(False)
+        self._framer = Framer()
+        self._matchtags = itertools.count(1)
+        self._poll = select.poll()
+        #: Messages that were read and not yet taken. Look here before waiting on `fileno()`.
+        self.inbox: deque[Message] = deque()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, message: Message) -> None:
+        rest = memoryview(self._framer.encode(message))
+        while rest:
+            try:
+                rest = rest[self._socket.send(rest, socket.MSG_NOSIGNAL) :]
+            except BlockingIOError:
+                # The broker stops reading from a client that leaves its responses unread.
+                self._wait(select.POLLIN | select.POLLOUT, None)
+                self.read()
+            except ConnectionError:
+                raise connection_lost() from None
+
+    def request(
+        self, topic: str, payload: object = None, *, streaming: bool = False, nodeid: int = NODEID_ANY
+    ) -> int:
+        """Send a request, and return the matchtag that its responses will carry."""
+        matchtag = next(self._matchtags)
+        self.send(Message(REQUEST, topic, payload, STREAMING if streaming else 0, nodeid, matchtag))
+        return matchtag
+
+    def notify(self, topic: str, payload: object = None) -> None:
+        """Send a request that gets no response."""
+        self.send(Message(REQUEST, topic, payload, NORESPONSE))
+
+    def read(self) -> None:
+        """Move what has arrived into `inbox`, without waiting."""
+        try:
+            data = self._socket.recv(_READ_BYTES)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            raise connection_lost() from None
+        if not data:
+            raise connection_lost()
+        self.inbox.extend(self._framer.feed(data))
+
+    def receive(self, matchtag: int | None = None, *, timeout: float | None = None) -> Message:
+        """Take the next message, or the next response to `matchtag`. Raise TimeoutError after `timeout`."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        inbox = self.inbox
+        passed = 0
+        while True:
+            for message in itertools.islice(inbox, passed, None):
+                if matchtag is None or (message.matchtag == matchtag and message.kind == RESPONSE):
+                    del inbox[passed]
+                    return message
+                passed += 1
+            self._wait(select.POLLIN, deadline)
+            self.read()
+
+    def call(self, topic: str, payload: object, reply: type[T], *, timeout: float | None = None) -> T:
+        return self.receive(self.request(topic, payload), timeout=timeout).result(reply)
+
+    def perform(self, topic: str, payload: object = None, *, timeout: float | None = None) -> None:
+        """Call a method for its effect alone."""
+        self.call(topic, payload, Empty, timeout=timeout)
+
+    def stream(self, topic: str, payload: object, reply: type[T]) -> Iterator[T]:
+        """Yield the responses of a streaming RPC, until it ends."""
+        matchtag = self.request(topic, payload, streaming=True)
+        while (response := self.receive(matchtag)).number != errno.ENODATA:
+            yield response.result(reply)
+
+    def _wait(self, events: int, deadline: float | None) -> None:
+        self._poll.register(self._socket, events)
+        if deadline is None:
+            self._poll.poll()
+            return
+        while not self._poll.poll(1000 * min(max(deadline - time.monotonic(), 0), _LONGEST_POLL_SECONDS)):
+            if time.monotonic() >= deadline:
+                raise TimeoutError(errno.ETIMEDOUT, "timed out")

@@ -1,0 +1,47 @@
+"""Payloads of the job execution protocol (RFC 32), and the events that reach running jobs."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from pureflux.formats.resource_set import ResourceSet
+from pureflux.formats.sweep import Variant
+
+
+class ExecHello(Struct, frozen=True):
+    """job-manager.exec-hello"""
+
+    service: str
+
+
+class StartRequest(Struct, frozen=True, gc=False):
+    """SERVICE.start, which has no matchtag: its responses carry the job's ID."""
+
+    id: int
+    userid: int
+    jobspec: Variant
+    reattach: bool
+    #: Beyond the RFC; it saves the exec service a lookup.
+    R: ResourceSet
+
+
+class StartResponse(Struct, frozen=True, gc=False):
+    """`data` is {} for start, {status} for finish, {severity, type, note} or {ranks, final}."""
+
+    id: int
+    type: Literal["start", "finish", "exception", "release"]
+    data: dict[str, Any]
+
+
+class JobException(Struct, frozen=True):
+    """The event job-exception, published for a job with a start request in flight."""
+
+    id: int
+    type: str
+    severity: int
+
+
+class Signal(Struct, frozen=True):
+    """The event shell-JOBID.kill, with the ID in decimal."""
+
+    signum: int

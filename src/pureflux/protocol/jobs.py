@@ -1,0 +1,243 @@
+"""Payloads of ingest, the job manager, job info (RFC 41) and job listing (RFC 43).
+
+A job that does not exist gives ENOENT. Constants have flux-core's values.
+"""
+
+from enum import IntEnum
+from typing import Annotated, Any, Final
+
+from msgspec import Meta, Struct
+
+from pureflux.formats.eventlog import Event
+
+JobId = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+URGENCY_HOLD: Final = 0
+URGENCY_DEFAULT: Final = 16
+URGENCY_EXPEDITE: Final = 31
+
+SUBMIT_DEBUG: Final = 2
+SUBMIT_WAITABLE: Final = 4
+SUBMIT_NOVALIDATE: Final = 8
+
+#: The most jobs that one request may submit or watch.
+MAX_BATCH: Final = 10_000
+
+
+class State(IntEnum):
+    NEW = 1
+    DEPEND = 2
+    PRIORITY = 4
+    SCHED = 8
+    RUN = 16
+    CLEANUP = 32
+    INACTIVE = 64
+
+
+PENDING: Final = State.DEPEND | State.PRIORITY | State.SCHED
+RUNNING: Final = State.RUN | State.CLEANUP
+ACTIVE: Final = PENDING | RUNNING
+
+
+class Result(IntEnum):
+    COMPLETED = 1
+    FAILED = 2
+    CANCELED = 4
+    TIMEOUT = 8
+
+
+class Submit(Struct, frozen=True):
+    """job-ingest.submit, whose J holds a jobspec, and job-ingest.submit-sweep, whose J holds a Sweep."""
+
+    J: str
+    urgency: int
+    flags: int
+
+
+class Submitted(Struct, frozen=True):
+    id: JobId
+
+
+class SweepSubmitted(Struct, frozen=True):
+    """One ID for each row. A sweep is accepted or refused as a whole."""
+
+    ids: list[JobId]
+
+
+class Raise(Struct, frozen=True, omit_defaults=True):
+    """job-manager.raise"""
+
+    id: JobId
+    type: str
+    severity: int
+    note: str | None = None
+
+
+class RaiseAll(Struct, frozen=True, omit_defaults=True):
+    """job-manager.raiseall. A userid of -1 or 2**32 - 1 means every user."""
+
+    dry_run: bool
+    userid: int
+    states: int
+    severity: int
+    type: str
+    note: str | None = None
+
+
+class Kill(Struct, frozen=True):
+    """job-manager.kill"""
+
+    id: JobId
+    signum: int
+
+
+class KillAll(Struct, frozen=True):
+    """job-manager.killall"""
+
+    dry_run: bool
+    userid: int
+    signum: int
+
+
+class Matched(Struct, frozen=True):
+    """The reply to raiseall and killall."""
+
+    count: int
+    errors: int
+
+
+class SetUrgency(Struct, frozen=True):
+    """job-manager.urgency"""
+
+    id: JobId
+    urgency: int
+
+
+class OldUrgency(Struct, frozen=True):
+    old_urgency: int
+
+
+class Memo(Struct, frozen=True):
+    """job-manager.memo. A volatile memo is not written to the eventlog."""
+
+    id: JobId
+    memo: dict[str, Any]
+    volatile: bool = False
+
+
+class History(Struct, frozen=True):
+    """job-manager.history.get, with a slice of the caller's jobs, newest first, such as "[:2]"."""
+
+    slice: str
+
+
+class JobIds(Struct, frozen=True):
+    jobs: list[JobId]
+
+
+class QueueStart(Struct, frozen=True, omit_defaults=True):
+    """job-manager.queue-start"""
+
+    start: bool
+    all: bool
+    nocheckpoint: bool = False
+    name: str | None = None
+    reason: str | None = None
+
+
+class QueueName(Struct, frozen=True, omit_defaults=True):
+    """job-manager.queue-status"""
+
+    name: str | None = None
+
+
+class QueueStatus(Struct, frozen=True, omit_defaults=True):
+    enable: bool
+    start: bool
+    stop_reason: str | None = None
+    disable_reason: str | None = None
+
+
+class QueueNames(Struct, frozen=True):
+    """The reply to job-manager.queue-list."""
+
+    queues: list[str]
+
+
+class Idle(Struct, frozen=True):
+    """The reply to job-manager.idle, once no job runs or can. job-manager.drain waits for no active job."""
+
+    pending: int
+
+
+class AllocQuery(Struct, frozen=True):
+    """The reply to job-manager.alloc-query."""
+
+    queue_length: int
+    alloc_pending: int
+    running: int
+
+
+LOOKUP_JSON_DECODE: Final = 1
+LOOKUP_CURRENT: Final = 2
+WATCH_WAITCREATE: Final = 1
+
+
+class Lookup(Struct, frozen=True):
+    """job-info.lookup, whose reply has `id` and each key."""
+
+    id: JobId
+    keys: list[str]
+    flags: int
+
+
+class EventlogWatch(Struct, frozen=True):
+    """job-info.eventlog-watch, which streams WatchedEvent. job-info.eventlog-watch-cancel ends it."""
+
+    id: JobId
+    path: str
+    flags: int
+
+
+class WatchedEvent(Struct, frozen=True):
+    event: str
+
+
+class EventsWatch(Struct, frozen=True):
+    """job-info.events-watch: the named events of many jobs, past ones first, until all are inactive.
+
+    It streams WatchedEvents. job-info.events-watch-cancel ends it.
+    """
+
+    ids: Annotated[list[JobId], Meta(max_length=MAX_BATCH)]
+    names: frozenset[str]
+
+
+class WatchedEvents(Struct, frozen=True):
+    events: list[tuple[JobId, Event]]
+
+
+class ListJobs(Struct, frozen=True, omit_defaults=True):
+    """job-list.list, which streams Jobs if asked to."""
+
+    max_entries: Annotated[int, Meta(ge=0)]
+    attrs: list[str]
+    since: Annotated[float, Meta(ge=0)] = 0.0
+    constraint: dict[str, Any] | None = None
+
+
+class Jobs(Struct, frozen=True, omit_defaults=True):
+    jobs: list[dict[str, Any]]
+    version: int = 0
+
+
+class ListJob(Struct, frozen=True, omit_defaults=True):
+    """job-list.list-id"""
+
+    id: JobId
+    attrs: list[str]
+    state: State | None = None
+
+
+class ListedJob(Struct, frozen=True):
+    job: dict[str, Any]

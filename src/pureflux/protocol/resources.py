@@ -1,0 +1,15 @@
+"""Payloads of the resource inventory (RFC 28)."""
+
+from msgspec import Struct, field
+
+from pureflux.formats.resource_set import ResourceSet
+
+
+class Acquisition(Struct, frozen=True, omit_defaults=True):
+    """A response to resource.acquire. The first has `resources` and `up`; later ones say what changed."""
+
+    resources: ResourceSet | None = None
+    up: str | None = None
+    down: str | None = None
+    property_add: dict[str, str] | None = field(name="property-add", default=None)
+    property_remove: dict[str, str] | None = field(name="property-remove", default=None)
