@@ -1,0 +1,296 @@
+"""A service's place on the router: it dispatches requests to typed handlers, and makes calls of its own.
+
+    class Greeter:
+        @method("greeter.greet")
+        def greet(self, request: Message, payload: Name) -> Greeting: ...
+
+    Endpoint(router, "greeter").serve(Greeter())
+
+A handler takes the message and, if it has a second parameter, the payload decoded by that annotation. It returns
+
+- the response's payload, or None for an empty one;
+- or an awaitable of that;
+- or an async generator of payloads, for a streaming RPC. It runs no faster than the caller reads.
+
+Awaitables and generators start in a later turn of the loop, and are cancelled if the caller disconnects, so a
+handler that changes something does so before it returns one. OSError and FormatError become error responses.
+Every handler is for the instance's owner alone.
+"""
+
+import asyncio
+import contextlib
+import errno
+import functools
+import typing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from types import AsyncGeneratorType, CoroutineType
+from typing import Any, Final, NamedTuple, TypeVar
+
+from pureflux.broker.log import Level
+from pureflux.broker.router import OWNER_ROLES, Router
+from pureflux.formats.errors import FormatError
+from pureflux.protocol.broker import Cancellation
+from pureflux.protocol.calls import Calls
+from pureflux.protocol.message import (
+    EVENT,
+    MATCHTAG_NONE,
+    NODEID_ANY,
+    NORESPONSE,
+    REQUEST,
+    RESPONSE,
+    ROLE_OWNER,
+    STREAMING,
+    Message,
+)
+
+F = TypeVar("F", bound=Callable[..., object])
+
+_RESPONSES_PER_TURN: Final = 64
+
+
+class _Mark(NamedTuple):
+    kind: int
+    topic: str
+    manual: bool = False
+    cancel: str | None = None
+    cancel_errno: int = errno.ECANCELED
+
+
+class _Handler(NamedTuple):
+    function: Callable[..., Any]
+    payload_type: type | None
+    manual: bool
+
+    def __call__(self, message: Message) -> Any:
+        if self.payload_type is None:
+            return self.function(message)
+        return self.function(message, message.decode(self.payload_type))
+
+
+def _marked(mark: _Mark) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        function.__dict__["endpoint_mark"] = mark
+        return function
+
+    return decorate
+
+
+def method(
+    topic: str, *, manual: bool = False, cancel: str | None = None, cancel_errno: int = errno.ECANCELED
+) -> Callable[[F], F]:
+    """Handle requests to `topic`; one that ends in * is a prefix.
+
+    A `manual` handler responds through the endpoint, when and as often as it likes. A request to the topic
+    `cancel` ends the one in progress with `cancel_errno`.
+    """
+    return _marked(_Mark(REQUEST, topic, manual, cancel, cancel_errno))
+
+
+def on_response(topic: str) -> Callable[[F], F]:
+    """Handle the responses, errors included, to requests sent by `Endpoint.request`. `topic` may end in *."""
+    return _marked(_Mark(RESPONSE, topic))
+
+
+def on_event(prefix: str) -> Callable[[F], F]:
+    """Subscribe to the events whose topics start with `prefix`, and handle them."""
+    return _marked(_Mark(EVENT, prefix + "*"))
+
+
+class _Handlers:
+    def __init__(self) -> None:
+        self._exact: dict[str, _Handler] = {}
+        self._by_prefix: dict[str, _Handler] = {}
+
+    def add(self, topic: str, handler: _Handler) -> None:
+        if topic.endswith("*"):
+            self._by_prefix[topic[:-1]] = handler
+        else:
+            self._exact[topic] = handler
+
+    def find(self, topic: str) -> _Handler | None:
+        return self._exact.get(topic) or next(
+            (handler for prefix, handler in self._by_prefix.items() if topic.startswith(prefix)), None
+        )
+
+
+class Endpoint:
+    def __init__(self, router: Router, name: str, *more_names: str) -> None:
+        self.name = name
+        self.calls = Calls(self._send_request)
+        #: Each is called with the route ID of a client that has gone.
+        self.on_disconnect: list[Callable[[str], None]] = []
+        self.writable = asyncio.Event()
+        self.writable.set()
+        self._router = router
+        self._address = router.attach(self)
+        self._route = (self._address,)
+        self._handlers = {kind: _Handlers() for kind in (REQUEST, RESPONSE, EVENT)}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._in_progress: dict[str, dict[asyncio.Task[None], Message]] = {}
+        for service in (name, *more_names):
+            router.add_service(service, self._address)
+            self._handlers[REQUEST].add(f"{service}.disconnect", _Handler(self._disconnected, None, False))
+            self._handlers[REQUEST].add(f"{service}.ping", _Handler(self._ping, dict, False))
+
+    def serve(self, *parts: object) -> None:
+        """Dispatch to the marked methods of each part."""
+        for part in parts:
+            for name, function in vars(type(part)).items():
+                if mark := getattr(function, "endpoint_mark", None):
+                    hints = [hint for key, hint in typing.get_type_hints(function).items() if key != "return"]
+                    payload_type = hints[1] if len(hints) > 1 else None
+                    self._add(mark, _Handler(getattr(part, name), payload_type, mark.manual))
+
+    def close(self) -> None:
+        for requests in self._in_progress.values():
+            for request in requests.values():
+                self.fail(request, errno.ENOSYS, f"{self.name} is shutting down")
+        self._in_progress.clear()
+        for task in self._tasks:
+            task.cancel()
+        self._router.detach(self._address)
+
+    def request(self, topic: str, payload: object) -> None:
+        """Send a request with no matchtag, as RFC 27 and 32 do. `on_response` handlers get its responses."""
+        owner = self._router.owner
+        self._router.send(Message(REQUEST, topic, payload, 0, NODEID_ANY, 0, self._route, owner, OWNER_ROLES))
+
+    def respond(self, request: Message, payload: object = None) -> None:
+        if not request.flags & NORESPONSE:
+            response = request.response(payload)
+            response.userid, response.rolemask = self._router.owner, OWNER_ROLES
+            self._router.send(response)
+
+    def fail(self, request: Message, errnum: int, text: str | None = None) -> None:
+        self._router.refuse(request, errnum, text)
+
+    def publish(self, topic: str, payload: object = None) -> None:
+        self._router.publish(Message(EVENT, topic, payload, userid=self._router.owner, rolemask=OWNER_ROLES))
+
+    def log(self, level: Level, text: str) -> None:
+        self._router.log.write(level, self.name, text)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run `work` until it ends or the endpoint closes. Its failure is logged."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._task_ended)
+        return task
+
+    def deliver(self, message: Message) -> None:
+        if message.kind == REQUEST:
+            self._dispatch(message)
+        elif message.kind == RESPONSE and message.matchtag != MATCHTAG_NONE:
+            self.calls.deliver(message)
+        elif message.rolemask & ROLE_OWNER and (handler := self._handlers[message.kind].find(message.topic)):
+            try:
+                handler(message)
+            except OSError as error:
+                self.log(Level.WARNING, f"dropped {message.topic}: {error.strerror}")
+
+    def _add(self, mark: _Mark, handler: _Handler) -> None:
+        self._handlers[mark.kind].add(mark.topic, handler)
+        if mark.kind == EVENT:
+            self._router.subscribe(mark.topic[:-1], self._address)
+        if mark.cancel:
+            cancel = functools.partial(self._cancel, mark.cancel_errno)
+            self._handlers[REQUEST].add(mark.cancel, _Handler(cancel, Cancellation, True))
+
+    def _send_request(self, request: Message) -> None:
+        request.route = self._route
+        request.userid, request.rolemask = self._router.credentials
+        self._router.send(request)
+
+    def _dispatch(self, request: Message) -> None:
+        handler = self._handlers[REQUEST].find(request.topic)
+        if handler is None:
+            self.fail(request, errno.ENOSYS, f"Unknown service method '{request.topic}'")
+        elif not request.rolemask & ROLE_OWNER:
+            self.fail(request, errno.EPERM, "Request requires owner credentials")
+        else:
+            try:
+                result = handler(request)
+            except Exception as error:
+                self._fail_with(request, error)
+            else:
+                if not handler.manual:
+                    self._conclude(request, result)
+
+    def _conclude(self, request: Message, result: object) -> None:
+        if isinstance(result, AsyncGeneratorType):
+            if request.streaming:
+                self._track(request, self.spawn(self._stream(request, result)))
+            else:
+                self.fail(request, errno.EPROTO, f"{request.topic} must be called as a streaming RPC")
+        elif isinstance(result, CoroutineType | asyncio.Future):
+            task = self.spawn(self._await(request, result))
+            if isinstance(result, CoroutineType):
+                task.add_done_callback(lambda _: result.close())  # it may have been cancelled unstarted
+            self._track(request, task)
+        else:
+            self._respond_once(request, result)
+
+    def _respond_once(self, request: Message, payload: object) -> None:
+        request.flags &= ~STREAMING
+        self.respond(request, payload)
+
+    async def _await(self, request: Message, result: Awaitable[object]) -> None:
+        try:
+            self._respond_once(request, await result)
+        except Exception as error:
+            self._fail_with(request, error)
+
+    async def _stream(self, request: Message, payloads: AsyncGenerator[object, None]) -> None:
+        caller = self._router.peer(request.route[-1])
+        unsent = 0
+        try:
+            async with contextlib.aclosing(payloads):
+                async for payload in payloads:
+                    self.respond(request, payload)
+                    unsent += 1
+                    if caller and (unsent >= _RESPONSES_PER_TURN or not caller.writable.is_set()):
+                        unsent = 0
+                        await asyncio.sleep(0)
+                        await caller.writable.wait()
+        except Exception as error:
+            self._fail_with(request, error)
+        else:
+            self.fail(request, errno.ENODATA)
+
+    def _track(self, request: Message, task: asyncio.Task[None]) -> None:
+        if not request.flags & NORESPONSE:
+            self._in_progress.setdefault(request.sender, {})[task] = request
+            task.add_done_callback(lambda _: self._in_progress.get(request.sender, {}).pop(task, None))
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._router.log.exception(self.name, "running a task", error)
+
+    def _fail_with(self, request: Message, error: Exception) -> None:
+        if isinstance(error, OSError):
+            self.fail(request, error.errno or errno.EIO, error.strerror)
+        elif isinstance(error, FormatError):
+            self.fail(request, errno.EINVAL, str(error))
+        else:
+            self._router.log.exception(self.name, f"handling {request.topic}", error)
+            self.fail(request, errno.EIO, f"internal error in {self.name}: {error!r}")
+
+    def _cancel(self, errnum: int, request: Message, payload: Cancellation) -> None:
+        requests = self._in_progress.get(request.sender, {})
+        for task, earlier in requests.items():
+            if earlier.matchtag == payload.matchtag and task.cancel():
+                del requests[task]
+                self.fail(earlier, errnum)
+                return
+
+    def _disconnected(self, request: Message) -> None:
+        for task in self._in_progress.pop(request.sender, {}):
+            task.cancel()
+        for callback in self.on_disconnect:
+            callback(request.sender)
+
+    def _ping(self, request: Message, payload: dict[str, Any]) -> dict[str, Any]:
+        route = "!".join(hop[:8] for hop in (*request.route, self._address))
+        seen = {"route": route, "userid": request.userid, "rolemask": request.rolemask}
+        return {**payload, **seen, "rank": self._router.rank}
