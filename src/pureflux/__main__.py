@@ -1,0 +1,5 @@
+import sys
+
+from pureflux.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,63 @@
+"""The entry point: runs one command, and turns its failure into one line."""
+
+import os
+import signal
+import sys
+from typing import Final
+
+from pureflux.cli.parsing import CommandError, dispatch
+from pureflux.formats.errors import FormatError
+
+COMMANDS: Final = {
+    "start": "start an instance and run a program in it",
+    "run": "run a job, and show its output",
+    "submit": "queue jobs, and print their IDs",
+    "bulksubmit": "queue one job for each input",
+    "jobs": "list jobs",
+    "cancel": "cancel jobs",
+    "job": "inspect or change one job",
+    "queue": "stop, start or wait for the queue",
+    "resource": "list resources and what is in use",
+    "hostlist": "expand, compress and combine lists of hosts",
+    "kvs": "read and write the key-value store",
+    "getattr": "print an attribute of the broker",
+    "setattr": "set an attribute of the broker",
+    "lsattr": "list the attributes of the broker",
+    "ping": "measure the round trip to a service",
+    "dmesg": "print the broker's log",
+    "version": "print versions",
+    "help": "list the commands, or explain one",
+}
+
+
+def run(argv: list[str]) -> int:
+    if argv[:1] in (["-V"], ["--version"]):
+        argv = ["version"]
+    return dispatch("flux", "pureflux.cli", COMMANDS, argv)
+
+
+def main() -> int:
+    argv = sys.argv[1:]
+    try:
+        status = run(argv)
+        if sys.stdout:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has left. Without this, Python would report the unwritten rest as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (CommandError, FormatError, OSError, UnicodeError) as error:
+        prog = f"flux-{argv[0]}" if argv[0] in COMMANDS else "flux"
+        print(f"{prog}: {describe(error)}", file=sys.stderr)
+        return error.status if isinstance(error, CommandError) else 1
+    return status
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, UnicodeEncodeError):
+        return f"{error.object[:200]!r} cannot be written as {error.encoding}"
+    return str(error)
