@@ -1,0 +1,83 @@
+"""The value of --format: a format string, or the name of a built-in or configured one."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Final
+
+import msgspec
+
+from pureflux.cli.parsing import CommandError
+from pureflux.cli.text import printable
+
+_EXTENSIONS: Final = ("json", "toml", "yaml")
+
+
+class NamedFormat(msgspec.Struct, frozen=True):
+    format: str
+    description: str = ""
+
+
+def choose_format(choice: str | None, command: str, built_in: Mapping[str, NamedFormat]) -> str | None:
+    """Return the format string for `command`, such as "jobs" or "resource list".
+
+    `help` and `get-config=NAME` print their answer instead, and return None.
+    """
+    choice = choice or os.environ.get(f"FLUX_{command.upper().replace(' ', '_')}_FORMAT_DEFAULT") or "default"
+    if "{" in choice:
+        return choice
+    tool, _, section = command.partition(" ")
+    formats = {**built_in, **_configured(f"flux-{tool}", section, built_in)}
+    if choice == "help":
+        print(f"\nConfigured flux-{tool} output formats:\n")
+        for name, named in formats.items():
+            print(printable(f"  {name:<12} {named.description}"))
+        return None
+    name = choice.removeprefix("get-config=")
+    if name not in formats:
+        raise CommandError(
+            printable(
+                f"--format: No such format {name}; use one of {', '.join(formats)}, or write {{{name}}}"
+            )
+        )
+    if name == choice:
+        return formats[name].format
+    print(f"[{section + '.' if section else ''}formats.{name}]")
+    for key in ("description", "format"):
+        print(f"{key} = {msgspec.json.encode(getattr(formats[name], key)).decode()}")
+    return None
+
+
+def _configured(tool: str, section: str, built_in: Mapping[str, NamedFormat]) -> dict[str, NamedFormat]:
+    formats: dict[str, NamedFormat] = {}
+    for path in _configuration_files(tool):
+        try:
+            table = msgspec.convert(_load(path) or {}, dict[str, Any])
+            if section:
+                table = msgspec.convert(table.get(section, {}), dict[str, Any])
+            for name, entry in msgspec.convert(table.get("formats", {}), dict[str, Any]).items():
+                if name in built_in:
+                    raise ValueError(f"{name} is a built-in format; give yours another name")
+                formats[name] = msgspec.convert(entry, NamedFormat)
+        except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+            raise CommandError(printable(f"{path}: {error}")) from None
+    return formats
+
+
+def _configuration_files(tool: str) -> list[str]:
+    """In order of rising precedence."""
+    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    own = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    paths = (f"{folder}/flux/{tool}.{end}" for folder in [*reversed(system), own] for end in _EXTENSIONS)
+    return [path for path in paths if os.path.isfile(path)]
+
+
+def _load(path: str) -> object:
+    with open(path, "rb") as file:
+        data = file.read()
+    if path.endswith(".toml"):
+        import tomllib
+
+        return tomllib.loads(data.decode("utf-8-sig"))
+    from pureflux.formats import document
+
+    return document.load(data)
