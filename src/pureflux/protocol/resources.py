@@ -1,5 +1,7 @@
 """Payloads of the resource inventory (RFC 28)."""
 
+from typing import Any
+
 from msgspec import Struct, field
 
 from pureflux.formats.resource_set import ResourceSet
@@ -13,3 +15,22 @@ class Acquisition(Struct, frozen=True, omit_defaults=True):
     down: str | None = None
     property_add: dict[str, str] | None = field(name="property-add", default=None)
     property_remove: dict[str, str] | None = field(name="property-remove", default=None)
+
+
+class Usage(Struct, frozen=True):
+    """The reply to resource.sched-status and sched.resource-status."""
+
+    all: ResourceSet
+    allocated: ResourceSet
+    down: ResourceSet
+
+
+class RankStatus(Struct, frozen=True):
+    """The reply to resource.status: the whole inventory, and idsets of its ranks."""
+
+    R: ResourceSet
+    online: str
+    offline: str = ""
+    exclude: str = ""
+    torpid: str = ""
+    drain: dict[str, Any] = {}
