@@ -1,0 +1,141 @@
+"""Sweeps: many jobs that share one jobspec, and differ only in a few of its strings."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from pureflux.formats import values
+from pureflux.formats.errors import FormatError
+from pureflux.formats.jobspec import Jobspec, check_os_text, check_size, program_name
+from pureflux.formats.values import Path
+
+_PROGRAM = ("tasks", 0, "command", 0)
+_NAME = ("attributes", "system", "job", "name")
+_CWD = ("attributes", "system", "cwd")
+
+_Branches = dict[Any, "_Branches | int"]
+"""The paths as a tree of their steps. A leaf is the index of its path."""
+
+
+class Sweep(msgspec.Struct, frozen=True):
+    """The payload that is signed: a jobspec, the paths that vary, and each job's strings for them."""
+
+    jobspec: dict[str, Any]
+    paths: Sequence[tuple[str | int, ...]]
+    rows: Sequence[tuple[str, ...]]
+
+
+def may_vary(path: Sequence[str | int]) -> bool:
+    """Whether jobs may differ in the string at `path` and still be checked and matched as one."""
+    match path:
+        case (
+            ("tasks", int(), "command", int())
+            | ("tasks", int(), "attributes", "environment", str())
+            | ("attributes", "user", _, *_)
+            | ("attributes", "system", "cwd")
+            | ("attributes", "system", "environment" | "job", str())
+            | ("attributes", "system", "shell", "options", "output" | "input", str(), "path")
+        ):
+            return True
+        case _:
+            return False
+
+
+class Template:
+    """What the jobs of a sweep share. Its resources, counts, duration and constraints hold for all."""
+
+    __slots__ = ("_branches", "_columns", "_programs", "_size", "jobspec", "paths")
+
+    def __init__(self, jobspec: Jobspec, paths: Iterable[Sequence[str | int]] = ()) -> None:
+        self.jobspec = jobspec
+        self.paths: tuple[Path, ...] = tuple(tuple(path) for path in paths)
+        self._columns: dict[Path, int] = {}
+        self._branches: _Branches = {}
+        for column, path in enumerate(self.paths):
+            _check_path(jobspec.document, path)
+            if self._columns.setdefault(path, column) != column:
+                values.refuse(path, "is listed twice among the paths of the sweep")
+            branches: Any = self._branches
+            for step in path[:-1]:
+                branches = branches.setdefault(step, {})
+            branches[path[-1]] = column
+        self._programs = [i for i, path in enumerate(self.paths) if path[0] == "tasks" and path[3] == 0]
+        self._size = len(jobspec.encode()) if self.paths else 0
+
+    def check(self, row: Sequence[str]) -> None:
+        """Refuse a job's strings unless they make a valid jobspec."""
+        if len(row) != len(self.paths):
+            raise FormatError(f"a job of the sweep has {len(row)} values for {len(self.paths)} paths")
+        try:
+            joined = "".join(row)
+            plain = joined.isascii() and "\0" not in joined
+        except TypeError:
+            plain = False
+        if not plain:
+            for path, value in zip(self.paths, row, strict=True):
+                values.check_utf8(check_os_text(value, path), path)
+        for column in self._programs:
+            if not row[column]:
+                values.refuse(self.paths[column][:-1], "must begin with the program to run")
+        check_size(self._size + len(msgspec.json.encode(row)))
+
+
+class Variant:
+    """One job of a sweep: a template, and the job's own string for each of its paths."""
+
+    __slots__ = ("template", "values")
+
+    def __init__(self, template: Template, values: Sequence[str] = ()) -> None:
+        self.template = template
+        self.values = tuple(values)
+
+    @property
+    def name(self) -> str:
+        shared = self.template.jobspec
+        given = self._at(_NAME, shared.system.get("job", {}).get("name"))
+        return given or program_name(self._at(_PROGRAM, None) or shared.tasks[0].command[0])
+
+    @property
+    def cwd(self) -> str | None:
+        return self._at(_CWD, self.template.jobspec.cwd)
+
+    def jobspec(self) -> Jobspec:
+        """The job's own jobspec, which shares all that does not vary with the template's."""
+        template = self.template
+        if not template.paths:
+            return template.jobspec
+        return template.jobspec.with_strings(
+            _filled(template.jobspec.document, template._branches, self.values)
+        )
+
+    def _at(self, path: Path, default: str | None) -> str | None:
+        column = self.template._columns.get(path)
+        return default if column is None else self.values[column]
+
+
+def _check_path(document: dict[str, Any], path: Path) -> None:
+    if not may_vary(path):
+        values.refuse(
+            path or ("paths",),
+            "cannot differ between the jobs of a sweep; only commands, environment, cwd, job and user "
+            "attributes and the paths of input and output can",
+        )
+    value: Any = document
+    for step in path:
+        if isinstance(value, dict) and isinstance(step, str):
+            value = value.get(step)
+        elif isinstance(value, (list, tuple)) and type(step) is int and 0 <= step < len(value):
+            value = value[step]
+        else:
+            value = None
+    if not isinstance(value, str):
+        values.refuse(path, "is to vary in the sweep, but the jobspec has no string there")
+
+
+def _filled(container: Any, branches: _Branches, row: tuple[str, ...]) -> Any:
+    """A copy of the containers along the branches, with the row's strings at their ends."""
+    copy: Any = container.copy() if isinstance(container, dict) else list(container)
+    for step, branch in branches.items():
+        copy[step] = row[branch] if isinstance(branch, int) else _filled(container[step], branch, row)
+    return copy
