@@ -1,0 +1,242 @@
+"""Group commits to SQLite, off the event loop.
+
+Changes gather in memory. A commit starts as soon as someone waits for one and the last has ended, so the
+slower the disk, the larger the groups. Changes that nobody waits for are committed and synced within
+SYNC_SECONDS. A commit that fails is kept and tried again.
+"""
+
+import asyncio
+import itertools
+import queue
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Final, TypeVar
+
+import msgspec
+
+from pureflux.store import database
+
+T = TypeVar("T")
+
+SYNC_SECONDS: Final = 0.1
+_RETRY_SECONDS: Final = 1.0
+_LARGE_BACKLOG_BYTES: Final = 1 << 20
+_ROWS_PER_STATEMENT: Final = 1024
+
+
+class _Group:
+    """What one commit writes, and who waits for it."""
+
+    def __init__(self) -> None:
+        self.statements: list[tuple[str, Sequence[object]]] = []
+        self.size = 0
+        self.changed = False
+        self.sync = False
+        self.when_written: list[Callable[[], None]] = []
+        self.when_synced: list[asyncio.Future[None]] = []
+
+
+class Journal:
+    """`durable` is false for a temporary file, which is never synced and need survive nothing."""
+
+    def __init__(self, path: Path, *, durable: bool, report: Callable[[str], None]) -> None:
+        self.durable = durable
+        #: Why commits are failing, while they are.
+        self.failure: OSError | None = None
+        #: Each is called just before a commit, to add what it has been gathering.
+        self.contributors: list[Callable[[], None]] = []
+        self._path = path
+        self._report = report
+        self._writer = database.prepare(path, durable=durable)
+        self._reader = database.connect(path)
+        self._most_variables = self._writer.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+        self._loop = asyncio.get_running_loop()
+        self._next = _Group()
+        self._writing: _Group | None = None
+        self._wanted = False
+        self._unsynced = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._groups: queue.SimpleQueue[_Group | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._write_groups, name="journal", daemon=True)
+        self._thread.start()
+
+    async def close(self) -> None:
+        """Write what remains. Raise OSError if that fails."""
+        try:
+            if self.durable:
+                self.failure = None
+                await self.synced()
+        finally:
+            self._wanted = True  # no further commit is scheduled
+            self._groups.put(None)
+            self._thread.join()
+            if self._timer:
+                self._timer.cancel()
+            self._reader.close()
+            self._writer.close()
+
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        """Read what has been committed."""
+        try:
+            return self._reader.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise database.as_os_error(error, f"cannot read {self._path}") from None
+
+    def setting(self, name: str) -> Any:
+        rows = self.query("SELECT value FROM settings WHERE name = ?", name)
+        return msgspec.msgpack.decode(rows[0][0]) if rows else None
+
+    def save_setting(self, name: str, value: object) -> None:
+        self.insert("settings", [(name, msgspec.msgpack.encode(value))])
+
+    def execute(self, sql: str, *parameters: object) -> None:
+        self._next.statements.append((sql, parameters))
+        self.note_change()
+
+    def insert(self, table: str, rows: Sequence[tuple[object, ...]]) -> None:
+        """Add or replace rows."""
+        if not rows:
+            return
+        # Many rows to a statement: the writer must win the GIL back from the loop after every step.
+        width = len(rows[0])
+        step = min(_ROWS_PER_STATEMENT, self._most_variables // width)
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            values = ",".join([f"({','.join('?' * width)})"] * len(some))
+            self.execute(f"INSERT OR REPLACE INTO {table} VALUES {values}", *itertools.chain(*some))
+
+    def note_change(self, size: int = 0) -> None:
+        """Say that a contributor has `size` more bytes to write."""
+        group = self._next
+        group.size += size
+        if not group.changed:
+            group.changed = True
+            self._start_timer(SYNC_SECONDS)
+        if group.size > _LARGE_BACKLOG_BYTES:
+            self._want_commit()
+
+    @property
+    def backlog(self) -> int:
+        """About how many bytes are not yet written."""
+        return self._next.size + (self._writing.size if self._writing else 0)
+
+    def when_written(self, callback: Callable[[], None]) -> None:
+        """Call back once all changes so far would survive this process, however long that takes."""
+        if self._next.changed:
+            self._next.when_written.append(callback)
+            self._want_commit()
+        elif self._writing:
+            self._writing.when_written.append(callback)
+        else:
+            self._loop.call_soon(callback)
+
+    def written(self) -> asyncio.Future[None]:
+        done: asyncio.Future[None] = self._loop.create_future()
+        self.when_written(lambda: _settle(done))
+        return done
+
+    def synced(self) -> asyncio.Future[None]:
+        """Done once all changes so far would survive a power cut. It fails if the commit does."""
+        done: asyncio.Future[None] = self._loop.create_future()
+        if self.failure or not self.durable:
+            _settle(done, self.failure)
+        else:
+            self._next.sync = True
+            self._next.when_synced.append(done)
+            self._want_commit()
+        return done
+
+    async def acknowledge(self, reply: T) -> T:
+        """Return `reply` once what it confirms is synced."""
+        await self.synced()
+        return reply
+
+    def check(self) -> None:
+        """Raise the reason if commits are failing."""
+        if self.failure:
+            raise OSError(self.failure.errno, self.failure.strerror)
+
+    def _start_timer(self, seconds: float) -> None:
+        if self._timer is None:
+            self._timer = self._loop.call_later(seconds, self._timer_expired)
+
+    def _timer_expired(self) -> None:
+        self._timer = None
+        if self._next.changed or self._unsynced:
+            self._next.sync = self.durable
+            self._want_commit(retry=True)
+
+    def _want_commit(self, *, retry: bool = False) -> None:
+        if not self._wanted and (retry or not self.failure):
+            self._wanted = True
+            if self._writing is None:
+                self._loop.call_soon(self._commit)
+
+    def _commit(self) -> None:
+        for contribute in self.contributors:
+            contribute()
+        if self._next.sync and not self._next.statements:
+            # SQLite syncs only a transaction that writes.
+            self.save_setting("synced", self._loop.time())
+        self._writing, self._next = self._next, _Group()
+        self._wanted = False
+        self._unsynced = self.durable and not self._writing.sync
+        self._groups.put(self._writing)
+
+    def _committed(self, group: _Group, failure: OSError | None) -> None:
+        self._writing = None
+        if bool(failure) != bool(self.failure):
+            self._report(f"{failure.strerror}; trying again" if failure else f"{self._path} is writable again")
+        self.failure = failure
+        if failure:
+            self._keep_for_retry(group)
+        else:
+            if self._wanted:
+                self._loop.call_soon(self._commit)
+            for callback in group.when_written:
+                callback()
+        for done in group.when_synced:
+            _settle(done, failure)
+        group.when_synced.clear()
+
+    def _keep_for_retry(self, failed: _Group) -> None:
+        later, self._next = self._next, failed
+        failed.statements += later.statements
+        failed.size += later.size
+        failed.when_written += later.when_written
+        failed.when_synced += later.when_synced
+        failed.changed = True
+        self._wanted = False
+        self._start_timer(_RETRY_SECONDS)
+
+    def _write_groups(self) -> None:
+        syncing = False
+        while group := self._groups.get():
+            failure = None
+            try:
+                if self._writer.in_transaction:
+                    self._writer.execute("ROLLBACK")
+                if group.sync != syncing:
+                    self._writer.execute(f"PRAGMA synchronous = {'FULL' if group.sync else 'NORMAL'}")
+                    syncing = group.sync
+                self._write(group.statements)
+            except Exception as error:
+                failure = database.as_os_error(error, f"cannot write to {self._path}")
+            self._loop.call_soon_threadsafe(self._committed, group, failure)
+
+    def _write(self, statements: list[tuple[str, Sequence[object]]]) -> None:
+        if len(statements) != 1:
+            statements = [("BEGIN", ()), *statements, ("COMMIT", ())]
+        for sql, parameters in statements:
+            self._writer.execute(sql, parameters)
+
+
+def _settle(done: asyncio.Future[None], failure: OSError | None = None) -> None:
+    if done.done():
+        return
+    if failure:
+        done.set_exception(OSError(failure.errno, failure.strerror))
+    else:
+        done.set_result(None)

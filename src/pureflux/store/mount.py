@@ -1,0 +1,96 @@
+"""Shows the job records in the KVS, under job.<dothex ID>, as RFC 16 lays them out.
+
+Only the keys that a record holds come from here. Any other key in a job's directory is in the tree.
+"""
+
+import errno
+import re
+from collections.abc import Callable
+from typing import Final
+
+from pureflux.formats import fluid
+from pureflux.protocol.framing import MAX_MESSAGE_BYTES
+from pureflux.store.records import DERIVED_KEYS, STORED_KEYS, JobRecords, Record
+from pureflux.store.tree import Path
+
+#: What still fits in a message once it is encoded.
+MAX_VALUE_BYTES: Final = MAX_MESSAGE_BYTES // 2
+
+JOB_DEPTH: Final = 5
+_LARGEST_ID: Final = 2**63 - 1
+_ID_GROUP = re.compile(r"[0-9a-f]{4}")
+_RECORD_PATHS: Final = {tuple(key.split(".")): key for key in (*DERIVED_KEYS, *STORED_KEYS)}
+_APPENDABLE_KEYS: Final = ("guest.exec.eventlog", "guest.input", "guest.output")
+
+
+def job_directory(jobid: int) -> Path:
+    return ("job", *fluid.encode(jobid, "dothex").split("."))
+
+
+def _id_range(path: Path) -> range | None:
+    """The IDs whose directories are at, above or below `path`."""
+    groups = path[1:JOB_DEPTH]
+    if path[:1] != ("job",) or not all(map(_ID_GROUP.fullmatch, groups)):
+        return None
+    shift = 16 * (JOB_DEPTH - 1 - len(groups))
+    prefix = int("".join(groups) or "0", 16)
+    return range(prefix << shift, min(prefix + 1 << shift, _LARGEST_ID + 1))
+
+
+def job_of(path: Path) -> int | None:
+    """The ID of the job whose directory holds `path`."""
+    ids = _id_range(path) if len(path) >= JOB_DEPTH else None
+    return ids.start if ids else None
+
+
+class JobMount:
+    def __init__(self, records: JobRecords) -> None:
+        self._records = records
+
+    def value(self, path: Path) -> bytes | None:
+        key = _RECORD_PATHS.get(path[JOB_DEPTH:])
+        record = self._record(path) if key else None
+        return self._records.read(record, key, MAX_VALUE_BYTES) if key and record and record.has(key) else None
+
+    def names(self, path: Path) -> dict[str, bool]:
+        """What the records add to the directory at `path`: each name, and whether it is a directory."""
+        if not path:
+            return {"job": True} if self.names(("job",)) else {}
+        if len(path) < JOB_DEPTH and (ids := _id_range(path)):
+            prefixes = self._records.id_prefixes(ids[0], ids[-1], 16 * (JOB_DEPTH - 1 - len(path)))
+            return {f"{prefix & 0xFFFF:04x}": True for prefix in prefixes}
+        if not (record := self._record(path)):
+            return {}
+        inner = path[JOB_DEPTH:]
+        return {
+            parts[len(inner)]: len(parts) > len(inner) + 1
+            for parts, key in _RECORD_PATHS.items()
+            if len(parts) > len(inner) and parts[: len(inner)] == inner and record.has(key)
+        }
+
+    def writer(self, path: Path, data: bytes | None, *, append: bool) -> Callable[[], None] | None:
+        """Return what carries out a write to a record's key, or None if the key is the tree's.
+
+        `data` is None for any change but a value. A write that would damage a record is refused.
+        """
+        if _id_range(path) is None:
+            return None
+        inner = path[JOB_DEPTH:]
+        record = self._record(path)
+        if inner and not record:
+            raise OSError(errno.ENOENT, "there is no job with that directory")
+        if record and not record.active:
+            raise OSError(errno.EROFS, "the record of an inactive job is read-only")
+        if not any(inner[: len(parts)] == parts[: len(inner)] for parts in _RECORD_PATHS):
+            return None
+        key = _RECORD_PATHS.get(inner, "")
+        if record and data is not None:
+            if append and key in _APPENDABLE_KEYS:
+                return lambda: self._records.append(record.id, key, data)
+            if not append and key == "R":
+                return lambda: self._records.put(record.id, key, data)
+        raise OSError(errno.EPERM, f"{'.'.join(path)} is part of the job records, and cannot be changed so")
+
+    def _record(self, path: Path) -> Record | None:
+        jobid = job_of(path)
+        return None if jobid is None else self._records.find(jobid)

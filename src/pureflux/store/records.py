@@ -1,0 +1,252 @@
+"""The record of each job: the keys that RFC 16 gives it, in one row.
+
+A changed record is rewritten whole, so a value that has grown long moves to the table of chunks, and only its
+newest bytes stay in the row. Active jobs are in memory; a finished one leaves once it is written.
+"""
+
+import asyncio
+import errno
+from collections.abc import Iterable, Iterator
+from typing import Any, Final
+
+import msgspec
+
+from pureflux.formats.sweep import Variant
+from pureflux.store.journal import Journal
+from pureflux.store.templates import StoredTemplate, Templates
+
+#: Made from the template when read.
+DERIVED_KEYS: Final = ("J", "jobspec")
+STORED_KEYS: Final = ("eventlog", "R", "guest.exec.eventlog", "guest.input", "guest.output")
+
+_LONGEST_TAIL_BYTES: Final = 16 << 10
+_PAGE_ROWS: Final = 500
+_COLUMNS: Final = "id, userid, template, t_inactive, contents"
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_contents = msgspec.msgpack.Decoder(
+    tuple[tuple[str, ...], dict[str, bytearray], dict[str, int] | None]
+).decode
+
+
+class Record(msgspec.Struct, gc=False):
+    id: int
+    userid: int
+    template: StoredTemplate
+    values: tuple[str, ...]
+    #: For each key, the bytes after its chunks.
+    tails: dict[str, bytearray]
+    #: For each key with chunks, their total length.
+    chunked: dict[str, int] | None = None
+    t_inactive: float | None = None
+    result: int | None = None
+    summary: bytes | None = None
+
+    @property
+    def active(self) -> bool:
+        return self.t_inactive is None
+
+    def variant(self) -> Variant:
+        return Variant(self.template.template, self.values)
+
+    def has(self, key: str) -> bool:
+        return key in self.tails or key in DERIVED_KEYS
+
+
+class JobRecords:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.templates = Templates(journal)
+        self._live: dict[int, Record] = {}
+        self._changed: dict[int, Record] = {}
+        self._being_written: list[list[Record]] = []
+        self._unwritten_chunks: dict[tuple[int, str], list[tuple[int, bytes]]] = {}
+        self._waiting: dict[int, list[asyncio.Future[None]]] = {}
+        journal.contributors.append(self._contribute)
+
+    def load_active(self) -> list[Record]:
+        """Bring the active jobs of an earlier run into memory, and return them, oldest first."""
+        rows = self.journal.query(f"SELECT {_COLUMNS} FROM jobs WHERE t_inactive IS NULL ORDER BY id")
+        self._live = {row[0]: self._from_row(*row) for row in rows}
+        return list(self._live.values())
+
+    def create(self, jobid: int, userid: int, template: StoredTemplate, values: tuple[str, ...]) -> None:
+        self.templates.save(template)
+        self._live[jobid] = Record(jobid, userid, template, values, {})
+
+    def discard(self, jobids: Iterable[int]) -> None:
+        """Remove new jobs whose submission was refused after all."""
+        for jobid in jobids:
+            del self._live[jobid]
+            self._changed.pop(jobid, None)
+            self.journal.execute("DELETE FROM jobs WHERE id = ?", jobid)
+
+    def append(self, jobid: int, key: str, data: bytes) -> None:
+        """Add to a key of an active job."""
+        record = self._changed[jobid] = self._live[jobid]
+        if key in record.tails:
+            record.tails[key] += data
+        else:
+            record.tails[key] = bytearray(data)
+        self.journal.note_change(len(data))
+        if jobid in self._waiting:
+            self.wake(jobid)
+
+    def put(self, jobid: int, key: str, data: bytes) -> None:
+        """Replace a key of an active job."""
+        record = self._live[jobid]
+        record.tails.pop(key, None)
+        if record.chunked and record.chunked.pop(key, None):
+            self._unwritten_chunks.pop((jobid, key), None)
+            self.journal.execute("DELETE FROM chunks WHERE job = ? AND key = ?", jobid, key)
+        self.append(jobid, key, data)
+
+    def retire(self, jobid: int, t_inactive: float, result: int, summary: dict[str, Any]) -> None:
+        """Close a job's record. `summary` is what listings will show of it."""
+        record = self._changed[jobid] = self._live[jobid]
+        record.t_inactive, record.result, record.summary = t_inactive, result, _encode(summary)
+        self.journal.note_change()
+        self.wake(jobid)
+
+    def find(self, jobid: int) -> Record | None:
+        if record := self._live.get(jobid):
+            return record
+        rows = self.journal.query(f"SELECT {_COLUMNS} FROM jobs WHERE id = ?", jobid)
+        return self._from_row(*rows[0]) if rows else None
+
+    def get(self, jobid: int) -> Record:
+        if record := self.find(jobid):
+            return record
+        raise OSError(errno.ENOENT, "invalid job id")
+
+    def read(self, record: Record, key: str, limit: int | None = None) -> bytes:
+        """The whole value of a key that the record has."""
+        if key == "J":
+            return record.template.signed_jobspec_of(record.values)
+        if key == "jobspec":
+            return record.template.jobspec_of(record.values)
+        size = len(record.tails[key]) + (record.chunked or {}).get(key, 0)
+        if limit is not None and size > limit:
+            raise OSError(errno.EFBIG, f"{key} has {size} bytes, too many for one message; watch it instead")
+        value = bytearray()
+        while len(value) < size:
+            value += self.read_from(record, key, len(value))
+        return bytes(value)
+
+    def read_from(self, record: Record, key: str, offset: int) -> bytes:
+        """Some of the bytes from `offset` on, ending where an append ended. Empty at the value's end."""
+        chunked = record.chunked.get(key, 0) if record.chunked else 0
+        if offset >= chunked:
+            return bytes(record.tails[key][offset - chunked :])
+        for position, data in reversed(self._unwritten_chunks.get((record.id, key), ())):
+            if position <= offset:
+                return data[offset - position :]
+        ((position, data),) = self.journal.query(
+            "SELECT position, data FROM chunks WHERE job = ? AND key = ? AND position <= ?"
+            " ORDER BY position DESC LIMIT 1",
+            *(record.id, key, offset),
+        )
+        return bytes(data[offset - position :])
+
+    def next_change(self, jobid: int) -> asyncio.Future[None]:
+        changed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting[jobid] = [changed, *(other for other in self._waiting.get(jobid, ()) if not other.done())]
+        return changed
+
+    def wake(self, jobid: int) -> None:
+        for changed in self._waiting.pop(jobid, ()):
+            if not changed.done():
+                changed.set_result(None)
+
+    def summary(self, jobid: int) -> dict[str, Any] | None:
+        """The summary of a finished job."""
+        if record := self._live.get(jobid):
+            packed = record.summary
+        else:
+            rows = self.journal.query("SELECT summary FROM jobs WHERE id = ?", jobid)
+            packed = rows[0][0] if rows else None
+        return msgspec.msgpack.decode(packed) if packed else None
+
+    def summaries(self, since: float) -> Iterator[list[dict[str, Any]]]:
+        """Pages of the jobs that finished after `since`, the latest first."""
+        recent = {record.id: record for record in self._unwritten() if (record.t_inactive or 0) > since}
+        ordered = sorted(recent.values(), key=lambda record: (record.t_inactive, record.id), reverse=True)
+        yield [msgspec.msgpack.decode(record.summary) for record in ordered if record.summary]
+        before: tuple[float, int, int] = (float("inf"), 0, 0)
+        while rows := self.journal.query(
+            "SELECT t_inactive, result, id, summary FROM jobs"
+            " WHERE t_inactive > ? AND (t_inactive, result, id) < (?, ?, ?)"
+            f" ORDER BY t_inactive DESC, result DESC, id DESC LIMIT {_PAGE_ROWS}",
+            *(since, *before),
+        ):
+            before = rows[-1][:3]
+            yield [msgspec.msgpack.decode(row[3]) for row in rows if row[2] not in recent]
+
+    def count_results(self) -> dict[int, int]:
+        """How many written jobs have finished with each result."""
+        sql = "SELECT result, count(*) FROM jobs WHERE t_inactive IS NOT NULL GROUP BY result"
+        return dict(self.journal.query(sql))
+
+    def last_id(self) -> int:
+        """The highest ID written, or 0."""
+        return int(self.journal.query("SELECT coalesce(max(id), 0) FROM jobs")[0][0])
+
+    def newest_ids(self, userid: int, limit: int | None) -> list[int]:
+        sql = "SELECT id FROM jobs WHERE userid = ? ORDER BY id DESC LIMIT ?"
+        ids = {jobid for (jobid,) in self.journal.query(sql, userid, -1 if limit is None else limit)}
+        ids.update(record.id for record in self._unwritten() if record.userid == userid)
+        return sorted(ids, reverse=True)[:limit]
+
+    def id_prefixes(self, first: int, last: int, shift: int) -> set[int]:
+        """The values of `id >> shift` among the IDs from `first` to `last`."""
+        prefixes = {record.id >> shift for record in self._unwritten() if first <= record.id <= last}
+        sql = "SELECT id FROM jobs WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 1"
+        while first <= last and (rows := self.journal.query(sql, first, last)):
+            prefixes.add(rows[0][0] >> shift)
+            first = (rows[0][0] >> shift) + 1 << shift
+        return prefixes
+
+    def _unwritten(self) -> Iterator[Record]:
+        for records in (self._changed.values(), *self._being_written):
+            yield from (record for record in records if record.id in self._live)
+
+    def _from_row(self, jobid: int, userid: int, template: int, t_inactive: float, contents: bytes) -> Record:
+        return Record(jobid, userid, self.templates.load(template), *_decode_contents(contents), t_inactive)
+
+    def _contribute(self) -> None:
+        if not self._changed:
+            return
+        records = list(self._changed.values())
+        self._changed.clear()
+        chunks: list[tuple[int, str, int, bytes]] = []
+        rows = []
+        for record in records:
+            for key, tail in record.tails.items():
+                if len(tail) > _LONGEST_TAIL_BYTES:
+                    chunks.append(self._cut_chunk(record, key))
+            contents = _encode((record.values, record.tails, record.chunked))
+            ending = record.t_inactive, record.result, record.summary
+            rows.append((record.id, record.userid, record.template.number, *ending, contents))
+        self.journal.insert("jobs", rows)
+        self.journal.insert("chunks", chunks)
+        finished = [record.id for record in records if record.t_inactive is not None]
+        self._being_written.append(records)
+        self.journal.when_written(lambda: self._forget(finished, chunks))
+
+    def _cut_chunk(self, record: Record, key: str) -> tuple[int, str, int, bytes]:
+        data = bytes(record.tails[key])
+        record.tails[key].clear()
+        chunked = record.chunked = record.chunked or {}
+        position = chunked.get(key, 0)
+        chunked[key] = position + len(data)
+        self._unwritten_chunks.setdefault((record.id, key), []).append((position, data))
+        return record.id, key, position, data
+
+    def _forget(self, finished: list[int], chunks: list[tuple[int, str, int, bytes]]) -> None:
+        del self._being_written[0]
+        for jobid in finished:
+            del self._live[jobid]
+        for jobid, key, _, data in chunks:
+            unwritten = self._unwritten_chunks.pop((jobid, key), [])
+            if later := [chunk for chunk in unwritten if chunk[1] is not data]:
+                self._unwritten_chunks[jobid, key] = later

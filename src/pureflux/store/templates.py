@@ -1,0 +1,74 @@
+"""What jobs share, stored once: a signed jobspec, and for a sweep the places that differ from job to job."""
+
+import base64
+import functools
+import weakref
+from typing import Any, Final
+
+import msgspec
+
+from pureflux.formats.jobspec import Jobspec
+from pureflux.formats.sweep import Template, Variant
+from pureflux.store.journal import Journal
+
+_RECENT_TEMPLATES: Final = 32
+
+Paths = tuple[tuple[str | int, ...], ...]
+
+
+class StoredTemplate:
+    def __init__(self, number: int, header: str, signature: str, paths: Paths, jobspec: bytes) -> None:
+        self.number = number
+        self.header = header
+        self.signature = signature
+        self.paths = paths
+        self.jobspec = jobspec
+
+    @functools.cached_property
+    def template(self) -> Template:
+        return Template(Jobspec.decode(self.jobspec), self.paths)
+
+    def jobspec_of(self, values: tuple[str, ...]) -> bytes:
+        return Variant(self.template, values).jobspec().encode() if self.paths else self.jobspec
+
+    def signed_jobspec_of(self, values: tuple[str, ...]) -> bytes:
+        """One job's J. For a single job, that is byte for byte what was submitted."""
+        payload = base64.b64encode(self.jobspec_of(values))
+        return b".".join((self.header.encode(), payload, self.signature.encode()))
+
+
+class Templates:
+    """Keeps in memory those that jobs in memory use, and the few most recent."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._last_number: int = journal.query("SELECT coalesce(max(id), 0) FROM templates")[0][0]
+        self._loaded: weakref.WeakValueDictionary[int, StoredTemplate] = weakref.WeakValueDictionary()
+        self._recent: dict[tuple[Any, ...], StoredTemplate] = {}
+
+    def intern(self, header: str, signature: str, paths: Paths, jobspec: bytes) -> StoredTemplate:
+        """Return an equal template if one was seen lately. Nothing is stored until `save`."""
+        key = header, signature, paths, jobspec
+        stored = self._recent.pop(key, None) or StoredTemplate(0, *key)
+        self._recent[key] = stored
+        if len(self._recent) > _RECENT_TEMPLATES:
+            del self._recent[next(iter(self._recent))]
+        return stored
+
+    def save(self, stored: StoredTemplate) -> None:
+        if not stored.number:
+            self._last_number = stored.number = self._last_number + 1
+            self._loaded[stored.number] = stored
+            paths = msgspec.msgpack.encode(stored.paths)
+            row = stored.number, stored.header, stored.signature, paths, stored.jobspec
+            self._journal.insert("templates", [row])
+            self._journal.note_change(len(stored.jobspec))
+
+    def load(self, number: int) -> StoredTemplate:
+        if stored := self._loaded.get(number):
+            return stored
+        sql = "SELECT header, signature, paths, jobspec FROM templates WHERE id = ?"
+        ((header, signature, paths, jobspec),) = self._journal.query(sql, number)
+        paths = msgspec.msgpack.decode(paths, type=Paths)
+        stored = self._loaded[number] = StoredTemplate(number, header, signature, paths, jobspec)
+        return stored
