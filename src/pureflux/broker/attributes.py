@@ -1,0 +1,45 @@
+"""The broker's attributes: named strings that describe the instance."""
+
+import errno
+from collections.abc import Callable
+
+from pureflux.broker.endpoint import method
+from pureflux.protocol.broker import AttrName, AttrNames, AttrSet, AttrValue
+from pureflux.protocol.message import Message
+
+
+class Attributes:
+    def __init__(self) -> None:
+        self._values: dict[str, str] = {}
+        self._appliers: dict[str, Callable[[str], None]] = {}
+
+    def define(self, name: str, value: str, apply: Callable[[str], None] | None = None) -> None:
+        """Add an attribute. It can be changed if there is an `apply`, which raises ValueError to refuse."""
+        self._values[name] = value
+        if apply:
+            self._appliers[name] = apply
+
+    def change(self, name: str, value: str) -> None:
+        if name not in self._values:
+            raise OSError(errno.ENOENT, "unknown attribute")
+        if name not in self._appliers:
+            raise OSError(errno.EPERM, "attribute is immutable")
+        try:
+            self._appliers[name](value)
+        except ValueError as error:
+            raise OSError(errno.EINVAL, str(error)) from None
+        self._values[name] = value
+
+    @method("attr.get")
+    def get(self, request: Message, payload: AttrName) -> AttrValue:
+        if payload.name not in self._values:
+            raise OSError(errno.ENOENT, None)
+        return AttrValue(self._values[payload.name], flags=int(payload.name not in self._appliers))
+
+    @method("attr.set")
+    def set(self, request: Message, payload: AttrSet) -> None:
+        self.change(payload.name, payload.value)
+
+    @method("attr.list")
+    def names(self, request: Message) -> AttrNames:
+        return AttrNames(list(self._values))

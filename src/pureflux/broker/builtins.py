@@ -1,0 +1,105 @@
+"""The services that every broker has: broker, attr, event, service and log."""
+
+import asyncio
+import errno
+from collections.abc import AsyncIterator
+from typing import Final
+
+from pureflux.broker.attributes import Attributes
+from pureflux.broker.endpoint import Endpoint, method
+from pureflux.broker.log import Level, Log
+from pureflux.broker.router import Router
+from pureflux.protocol.broker import Dmesg, Publication, Published, ServiceName, Subscription
+from pureflux.protocol.framing import MAX_TOPIC_BYTES
+from pureflux.protocol.message import EVENT, Message, encode_text
+
+HEARTBEAT_SECONDS: Final = 2.0
+_MOST_RING_LINES: Final = 10_000_000
+
+
+class Builtins:
+    def __init__(self, router: Router, attributes: Attributes) -> None:
+        self._endpoint = Endpoint(router, "broker", "attr", "event", "service", "log")
+        self._endpoint.serve(attributes, _Routing(router), _LogService(router.log, attributes))
+        self._endpoint.spawn(self._beat())
+
+    def close(self) -> None:
+        self._endpoint.close()
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._endpoint.publish("heartbeat.pulse")
+
+
+class _Routing:
+    """Lets a client offer a service, and take part in events. Both end with its connection."""
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
+
+    @method("service.add")
+    def add(self, request: Message, payload: ServiceName) -> None:
+        self._router.add_service(payload.service, request.route[-1])
+
+    @method("service.remove")
+    def remove(self, request: Message, payload: ServiceName) -> None:
+        self._router.remove_service(payload.service, request.route[-1])
+
+    @method("event.subscribe")
+    def subscribe(self, request: Message, payload: Subscription) -> None:
+        self._router.subscribe(payload.topic, request.route[-1])
+
+    @method("event.unsubscribe")
+    def unsubscribe(self, request: Message, payload: Subscription) -> None:
+        self._router.unsubscribe(payload.topic, request.route[-1])
+
+    @method("event.publish")
+    def publish(self, request: Message, payload: Publication) -> Published:
+        if not 0 < len(payload.topic.encode()) < MAX_TOPIC_BYTES:
+            raise OSError(errno.EINVAL, f"a topic must have from 1 to {MAX_TOPIC_BYTES - 1} bytes")
+        event = Message(EVENT, payload.topic, payload.payload, payload.flags)
+        event.userid, event.rolemask = request.userid, request.rolemask
+        return Published(self._router.publish(event))
+
+
+class _LogService:
+    def __init__(self, log: Log, attributes: Attributes) -> None:
+        self._log = log
+        attributes.define("log-stderr-level", str(int(log.stderr_level)), self._set_stderr_level)
+        attributes.define("log-ring-size", str(log.ring.maxlen), self._set_ring_size)
+
+    @method("log.append")
+    def append(self, request: Message) -> None:
+        try:
+            self._log.append(request.text)
+        except ValueError as error:
+            raise OSError(errno.EPROTO, str(error)) from None
+
+    @method("log.clear")
+    def clear(self, request: Message) -> None:
+        self._log.ring.clear()
+
+    @method("log.dmesg", cancel="log.cancel", cancel_errno=errno.ENODATA)
+    async def dmesg(self, request: Message, payload: Dmesg) -> AsyncIterator[bytes]:
+        later: asyncio.Queue[str] = asyncio.Queue()
+        self._log.followers.append(later.put_nowait)
+        try:
+            for line in () if payload.nobacklog else list(self._log.ring):
+                yield encode_text(line)
+            while payload.follow:
+                yield encode_text(await later.get())
+        finally:
+            self._log.followers.remove(later.put_nowait)
+
+    def _set_stderr_level(self, text: str) -> None:
+        self._log.stderr_level = _integer(text, -1, Level.DEBUG)
+
+    def _set_ring_size(self, text: str) -> None:
+        self._log.resize(_integer(text, 0, _MOST_RING_LINES))
+
+
+def _integer(text: str, least: int, most: int) -> int:
+    if not text.removeprefix("-").isdecimal() or not least <= int(text) <= most:
+        raise ValueError(f"the value must be an integer from {least} to {most}")
+    return int(text)
