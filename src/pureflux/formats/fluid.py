@@ -66,7 +66,7 @@ def encode(id: int, form: str = "f58") -> str:
         case "words":
             import mnemonicode
 
-            return str(mnemonicode.mnformat(id.to_bytes(8, "little")))
+            return mnemonicode.mnformat(id.to_bytes(8, "little"))
         case "emoji":
             from pureflux.formats.fluid_emoji import EMOJI
 
@@ -110,12 +110,12 @@ def _from_words(spelling: str) -> int | None:
     words = [word for word in spelling.lower().split("-") if word]
     if len(words) != 6:
         return None
-    groups = [tuple(words[:3]), tuple(words[3:])]
+    phrase = "-".join(words[:3]) + "--" + "-".join(words[3:])
     try:
-        data = mnemonicode.mndecode(groups)
+        data = mnemonicode.mnparse(phrase)
     except ValueError:
         return None
-    if len(data) != 8 or list(mnemonicode.mnencode(data)) != groups:
+    if len(data) != 8 or mnemonicode.mnformat(data) != phrase:
         return None
     return int.from_bytes(data, "little")
 

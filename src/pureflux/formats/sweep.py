@@ -7,7 +7,7 @@ import msgspec
 
 from pureflux.formats import values
 from pureflux.formats.errors import FormatError
-from pureflux.formats.jobspec import Jobspec, check_os_text, check_size, program_name
+from pureflux.formats.jobspec import Jobspec, check_size, program_name
 from pureflux.formats.values import Path
 
 _PROGRAM = ("tasks", 0, "command", 0)
@@ -74,7 +74,7 @@ class Template:
             plain = False
         if not plain:
             for path, value in zip(self.paths, row, strict=True):
-                values.check_utf8(check_os_text(value, path), path)
+                values.check_utf8(values.os_text(value, path), path)
         for column in self._programs:
             if not row[column]:
                 values.refuse(self.paths[column][:-1], "must begin with the program to run")

@@ -130,9 +130,7 @@ def _read_block(block: object, index: int) -> Block:
             nodeid >= 0 and min(nnodes, ppn, repeat) >= 1 and bool not in map(type, block)
         ):
             return nodeid, nnodes, ppn, repeat
-    values.refuse(
-        ("taskmap", index), "a block is [nodeid, nnodes, ppn, repeat], of which the last three are 1 or more"
-    )
+    raise FormatError(f"taskmap[{index}]: a block is [nodeid, nnodes, ppn, repeat], the last three 1 or more")
 
 
 def _compacted(stretches: Iterable[tuple[int, int]]) -> list[Block]:

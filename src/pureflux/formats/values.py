@@ -143,3 +143,11 @@ def as_text(data: bytes) -> str | None:
         return None if b"\0" in data else data.decode()
     except UnicodeDecodeError:
         return None
+
+
+def os_text(value: object, path: Path) -> str:
+    """A string that the operating system will be given."""
+    result = text(value, path)
+    if "\0" in result:
+        refuse(path, "holds a NUL character, which no program can be given; remove it")
+    return result
