@@ -22,14 +22,18 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
-    """`prog` is the command as typed, such as "flux job attach"."""
+    """`prog` is the command as typed, such as "flux job attach".
 
-    def __init__(self, prog: str, description: str, **options: Any) -> None:
+    A mistake in the arguments exits with `usage_status`: in flux-core, 2 for some commands and 1 for others.
+    """
+
+    def __init__(self, prog: str, description: str, *, usage_status: int = 2, **options: Any) -> None:
+        self._usage_status = usage_status
         options = {"allow_abbrev": False, "formatter_class": _Formatter, **options}
         super().__init__(prog, description=description, **options)
 
     def error(self, message: str) -> NoReturn:
-        raise CommandError(f"{message} (see `{self.prog} --help`)", 2)
+        raise CommandError(f"{message} (see `{self.prog} --help`)", self._usage_status)
 
 
 def command_table(commands: Mapping[str, str]) -> str:
