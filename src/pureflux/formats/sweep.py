@@ -109,6 +109,14 @@ class Variant:
             _filled(template.jobspec.document, template._branches, self.values)
         )
 
+    def to_document(self) -> dict[str, Any]:
+        return self.jobspec().document
+
+    @classmethod
+    def from_document(cls, document: object) -> "Variant":
+        """A job that belongs to no sweep."""
+        return cls(Template(Jobspec(document)))
+
     def _at(self, path: Path, default: str | None) -> str | None:
         column = self.template._columns.get(path)
         return default if column is None else self.values[column]
