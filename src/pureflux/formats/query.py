@@ -3,7 +3,7 @@
 import re
 from typing import Any, NoReturn
 
-from pureflux.formats.errors import FormatError, column_error
+from pureflux.formats.errors import FormatError, column_error, shown
 from pureflux.formats.limits import MAX_DEPTH, MAX_LINE_LENGTH
 
 _TERM = r"""(?:[^\s()&|'"]|'[^']*+'|"[^"]*+")++"""
@@ -13,6 +13,7 @@ _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _AND = ("&", "&&", "and")
 _OR = ("|", "||", "or")
 _ALIASES = {"host": "hostlist", "hosts": "hostlist", "rank": "ranks"}
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 Query = dict[str, list[Any]]
 
@@ -45,26 +46,27 @@ class _Parser:
         result = self._expression(1)
         if self._token:
             self._fail("this ')' has no '('")
+        if _height(result) > MAX_DEPTH:
+            raise FormatError(f"query {shown(self._text)}: {_TOO_DEEP}")
         return result
 
     def _expression(self, depth: int) -> Query:
-        result = self._conjunction(depth)
+        result = self._conjunction(self._operand(depth), depth)
         while self._token not in ("", ")"):
-            operator = "or" if self._accept(*_OR) else "and"
-            # Each change between the two operators wraps all that came before in another level.
-            depth += operator not in result
-            result = _joined(operator, result, self._conjunction(depth))
+            if self._accept(*_OR):
+                result = _joined("or", result, self._conjunction(self._operand(depth), depth))
+            else:
+                result = self._conjunction(_joined("and", result, self._operand(depth)), depth)
         return result
 
-    def _conjunction(self, depth: int) -> Query:
-        result = self._operand(depth)
+    def _conjunction(self, result: Query, depth: int) -> Query:
         while self._accept(*_AND):
             result = _joined("and", result, self._operand(depth))
         return result
 
     def _operand(self, depth: int) -> Query:
         if depth > MAX_DEPTH:
-            self._fail(f"nested deeper than the limit of {MAX_DEPTH} levels")
+            self._fail(_TOO_DEEP)
         if self._accept("not"):
             return {"not": [self._operand(depth + 1)]}
         if self._accept("-"):
@@ -110,3 +112,14 @@ def _joined(operator: str, left: Query, right: Query) -> Query:
     else:
         return {operator: [left, right]}
     return left
+
+
+def _height(query: Query) -> int:
+    """The levels of operators, which can outnumber the parentheses: each turn from `or` to `and` adds one."""
+    height, level = 0, [query]
+    while level:
+        height += 1
+        level = [
+            term for node in level for terms in node.values() for term in terms if isinstance(term, dict)
+        ]
+    return height

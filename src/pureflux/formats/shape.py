@@ -85,8 +85,7 @@ class _Parser:
         try:
             parsed = count.parse(text)
         except FormatError as error:
-            has_list = re.search(",[A-Za-z]", text)
-            self._fail("separate resources with ';', as in [core=2;gpu]" if has_list else str(error), start)
+            self._fail(_count_hint(text) or str(error), start)
         if text.strip("[]").isdigit():
             return parsed.minimum
         return (count.range_mapping(text) if self._expand_ranges else None) or text.strip("[]")
@@ -203,3 +202,12 @@ class _Parser:
         raise column_error(
             "shape", self._text, self._here() if position is None else position, problem
         ) from None
+
+
+def _count_hint(text: str) -> str | None:
+    """The fix for the two usual ways in which something else ends up in a count."""
+    if re.search(",[A-Za-z]", text):
+        return "separate resources with ';', as in [core=2;gpu]"
+    if amount := re.fullmatch(r"([0-9]{1,9}\+?)([A-Za-z]{1,3})", text):
+        return f"a unit goes in braces, as in memory={amount[1]}{{unit:{amount[2]}}}"
+    return None

@@ -151,11 +151,7 @@ def _repeated(rows: list[tuple[int, int, int]]) -> list[Block]:
 
 def _from_pmi(text: str) -> list[Block]:
     compact = "".join(text.split())
-    if (
-        re.sub(_PMI_BLOCK, "", compact) != "(vector)"
-        or not compact.startswith("(vector")
-        or compact[-1] != ")"
-    ):
+    if not re.fullmatch(rf"\(vector(?:{_PMI_BLOCK})*\)", compact):
         raise FormatError(f"invalid task map {shown(text)}: PMI's form is (vector,(nodeid,nnodes,ppn),...)")
     return _repeated([(int(a), int(b), int(c)) for a, b, c in re.findall(_PMI_BLOCK, compact)])
 

@@ -27,6 +27,7 @@ _FLOAT = re.compile(
     r"[-+]?(?=[0-9]*+[.eE])(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 )
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
+_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 _ENVIRONMENTS = (("system", "environment"), ("attributes", "environment"))
 
 
@@ -126,7 +127,7 @@ class _Composer:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_NESTING:
-            _refuse(event, f"nested deeper than the limit of {MAX_NESTING} levels")
+            _refuse(event, _TOO_DEEP)
         if self._values > MAX_YAML_VALUES:
             _refuse(
                 event, f"with its aliases expanded, the file exceeds the limit of {MAX_YAML_VALUES} values"
@@ -190,6 +191,8 @@ def _refuse(event: Any, problem: str) -> NoReturn:
 
 def _syntax_error(error: Any, text: str) -> FormatError:
     mark, context = error.problem_mark, error.context_mark
+    if "nesting depth" in error.problem:  # the scanner looks ahead, and may reach a limit of its own first
+        return FormatError(f"line {mark.line + 1}: {_TOO_DEEP}")
     message = f"line {mark.line + 1}, column {mark.column + 1}: not valid YAML or JSON: {error.problem}"
     if text[mark.index : mark.index + 1] == "\t" or "tab character" in error.problem:
         return FormatError(f"{message}; indent with spaces, not tabs")
