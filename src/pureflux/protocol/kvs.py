@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 PRIMARY_NAMESPACE: Final = "primary"
 
@@ -51,7 +51,7 @@ class Lookup(Struct, frozen=True):
     key: str
     namespace: str = PRIMARY_NAMESPACE
     flags: int = 0
-    rootdir: Any = None
+    rootdir: Any = UNSET
 
 
 class Found(Struct, frozen=True):

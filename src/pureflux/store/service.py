@@ -3,6 +3,8 @@
 import errno
 from collections.abc import Awaitable
 
+from msgspec import UNSET
+
 from pureflux.broker.endpoint import Endpoint, method
 from pureflux.broker.router import Router
 from pureflux.protocol.kvs import READDIR, READLINK, TREEOBJ, Commit, Found, Lookup, Namespace, Root
@@ -22,7 +24,7 @@ class KvsService:
 
     @method("kvs.lookup")
     def lookup(self, request: Message, payload: Lookup) -> Found:
-        if payload.rootdir is not None or payload.flags & ~(READDIR | READLINK | TREEOBJ):
+        if payload.rootdir is not UNSET or payload.flags & ~(READDIR | READLINK | TREEOBJ):
             raise OSError(errno.ENOTSUP, "snapshots and watches are not supported")
         return Found(self._store.lookup(payload.namespace, payload.key, payload.flags))
 
