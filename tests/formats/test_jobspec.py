@@ -109,7 +109,7 @@ REFUSALS = [
     ({"resources": chain(1) * 4097}, "at most 4096 resources"),
     ({"tasks": []}, "tasks: must list at least one task"),
     ({"tasks.0.slot": "tsak"}, "tasks[0].slot: no slot has the label 'tsak'; did you mean 'task'?"),
-    ({"resources.0.label": "n", "tasks.0.slot": "n"}, "no slot has the label 'n'"),
+    ({"resources.0.label": "n", "tasks.0.slot": "n"}, "'n' labels a resource of type 'node'"),
     ({"tasks.0.command": [True]}, "tasks[0].command[0]: must be a string, not true; put it in quotes"),
     ({"tasks.0.command": " "}, "must begin with the program"),
     ({"tasks.0.command": "echo 'a"}, "no closing quotation"),

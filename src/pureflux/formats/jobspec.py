@@ -46,7 +46,7 @@ class Jobspec:
         reader = ResourceReader()
         self.document: dict[str, Any] = document
         self.resources: tuple[Resource, ...] = reader.vertices(document["resources"], ("resources",), 1)
-        self.tasks: tuple[Task, ...] = read_tasks(document["tasks"], reader.slots)
+        self.tasks: tuple[Task, ...] = read_tasks(document["tasks"], reader.labelled)
         self.system: dict[str, Any] = _read_system(document["attributes"])
         self.duration: float = _read_seconds(self.system, "duration")
         self.environment: Environment = read_environment(self.system, _SYSTEM)

@@ -36,7 +36,7 @@ class ResourceReader:
     """Reads the tree of resources, and notes its labels."""
 
     def __init__(self) -> None:
-        self.slots: dict[str, Resource] = {}
+        self.labelled: dict[str, Resource] = {}
         self._labels: dict[str, Path] = {}
         self._vertices = 0
 
@@ -75,7 +75,8 @@ class ResourceReader:
                 values.refuse(path, "a slot needs a label, by which tasks name it; add 'label: task'")
             if not children:
                 values.refuse(path, "a slot needs resources; add 'with: [{type: core, count: 1}]'")
-            self.slots[label] = resource
+        if label is not None:
+            self.labelled[label] = resource
         return resource
 
     def _label(self, value: object, path: Path) -> str:

@@ -29,31 +29,42 @@ class Task(msgspec.Struct, frozen=True):
     environment: Environment = {}
 
 
-def read_tasks(value: object, slots: dict[str, Resource]) -> tuple[Task, ...]:
+def read_tasks(value: object, labelled: dict[str, Resource]) -> tuple[Task, ...]:
     entries = values.sequence(value, ("tasks",))
     if not entries:
         values.refuse(("tasks",), "must list at least one task, with a command, a slot and a count")
     if len(entries) > MAX_TASK_ENTRIES:
         values.refuse(("tasks",), f"has at most {MAX_TASK_ENTRIES} entries; use counts for equal ones")
-    return tuple([_read_task(entry, ("tasks", index), slots) for index, entry in enumerate(entries)])
+    return tuple([_read_task(entry, ("tasks", index), labelled) for index, entry in enumerate(entries)])
 
 
-def _read_task(value: object, path: Path, slots: dict[str, Resource]) -> Task:
+def _read_task(value: object, path: Path, labelled: dict[str, Resource]) -> Task:
     fields = values.mapping(value, path)
     values.allow_keys(fields, path, _TASK_KEYS)
     values.require_keys(fields, path, ("command", "slot", "count"))
     command = _read_command(fields["command"], (*path, "command"))
     label = values.text(fields["slot"], (*path, "slot"))
-    if label not in slots:
-        fix = suggestion(label, slots) if slots else "add one to the resources"
-        values.refuse((*path, "slot"), f"no slot has the label {shown(label)}; {fix}")
-    per_slot, total, per_resource = _read_task_count(fields["count"], (*path, "count"), slots[label])
+    slot = _find_slot(label, (*path, "slot"), labelled)
+    per_slot, total, per_resource = _read_task_count(fields["count"], (*path, "count"), slot)
     distribution = None
     if "distribution" in fields:
         distribution = values.text(fields["distribution"], (*path, "distribution"))
     attributes = values.mapping(fields.get("attributes", {}), (*path, "attributes"))
     environment = read_environment(attributes, (*path, "attributes"))
     return Task(command, label, per_slot, total, per_resource, distribution, environment)
+
+
+def _find_slot(label: str, path: Path, labelled: dict[str, Resource]) -> Resource:
+    if label not in labelled:
+        slots = [name for name, vertex in labelled.items() if vertex.type == "slot"]
+        fix = suggestion(label, slots) if slots else "add one to the resources"
+        values.refuse(path, f"no slot has the label {shown(label)}; {fix}")
+    vertex = labelled[label]
+    if vertex.type != "slot":
+        values.refuse(
+            path, f"{shown(label)} labels a resource of type {shown(vertex.type)}; it must be 'slot'"
+        )
+    return vertex
 
 
 def _read_command(value: object, path: Path) -> tuple[str, ...]:

@@ -28,6 +28,13 @@ _FLOAT = re.compile(
 )
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
+_SLIPS = {
+    "\xa0": "replace the non-breaking space (U+00A0) with a plain one",
+    r"(?m)^```": "remove the ``` lines around the document",
+    r"(?:^|\s)/[/*]\s": "begin a comment with '#'",
+    r"(?m)^ *\t": "indent with spaces, not tabs",
+}
+"""What may be found on the line of a syntax error or the line before, and its fix."""
 _ENVIRONMENTS = (("system", "environment"), ("attributes", "environment"))
 
 
@@ -194,8 +201,9 @@ def _syntax_error(error: Any, text: str) -> FormatError:
     if "nesting depth" in error.problem:  # the scanner looks ahead, and may reach a limit of its own first
         return FormatError(f"line {mark.line + 1}: {_TOO_DEEP}")
     message = f"line {mark.line + 1}, column {mark.column + 1}: not valid YAML or JSON: {error.problem}"
-    if text[mark.index : mark.index + 1] == "\t" or "tab character" in error.problem:
-        return FormatError(f"{message}; indent with spaces, not tabs")
     if context is not None and context.line != mark.line:
         message += f" ({error.context} from line {context.line + 1})"
-    return FormatError(f"{message}; check the indentation, brackets and quotes")
+    line_end = text.find("\n", mark.index)
+    nearby = "\n".join(text[: line_end if line_end >= 0 else None].rsplit("\n", 2)[-2:])
+    fixes = (fix for slip, fix in _SLIPS.items() if re.search(slip, nearby))
+    return FormatError(f"{message}; {next(fixes, 'check the indentation, brackets and quotes')}")
