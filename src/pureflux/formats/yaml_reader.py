@@ -34,7 +34,7 @@ _SLIPS = {
     r"(?:^|\s)/[/*]\s": "begin a comment with '#'",
     r"(?m)^ *\t": "indent with spaces, not tabs",
 }
-"""What may be found on the line of a syntax error or the line before, and its fix."""
+"""What may be found on the line of a syntax error or just before it, and its fix."""
 _ENVIRONMENTS = (("system", "environment"), ("attributes", "environment"))
 
 
@@ -203,7 +203,6 @@ def _syntax_error(error: Any, text: str) -> FormatError:
     message = f"line {mark.line + 1}, column {mark.column + 1}: not valid YAML or JSON: {error.problem}"
     if context is not None and context.line != mark.line:
         message += f" ({error.context} from line {context.line + 1})"
-    line_end = text.find("\n", mark.index)
-    nearby = "\n".join(text[: line_end if line_end >= 0 else None].rsplit("\n", 2)[-2:])
+    nearby = "\n".join(text.split("\n", mark.line + 1)[max(mark.line - 3, 0) : mark.line + 1])
     fixes = (fix for slip, fix in _SLIPS.items() if re.search(slip, nearby))
     return FormatError(f"{message}; {next(fixes, 'check the indentation, brackets and quotes')}")
