@@ -54,7 +54,7 @@ class Run(Struct, frozen=True):
 
 
 def slots(jobspec: Jobspec, resources: ResourceSet) -> list[Slot]:
-    """Every slot of a job, ordered by its first node. A slot includes the slots nested in it."""
+    """Every slot of a job, ordered by its first node and core. A slot includes the slots nested in it."""
     scheduling = own_scheduling(resources)
     if "slots" not in scheduling:
         return _derive(jobspec.resources, resources)
@@ -63,7 +63,7 @@ def slots(jobspec: Jobspec, resources: ResourceSet) -> list[Slot]:
     except msgspec.ValidationError as error:
         raise FormatError(f"scheduling.slots in R: {error}") from None
     found = [slot for run in runs for slot in _expand(run, resources.nnodes)]
-    return sorted(found, key=lambda slot: slot.parts[0].nodeid)
+    return sorted(found, key=lambda slot: (slot.parts[0].nodeid, slot.parts[0].cores & -slot.parts[0].cores))
 
 
 def own_scheduling(resources: ResourceSet) -> Mapping[str, Any]:
@@ -73,7 +73,9 @@ def own_scheduling(resources: ResourceSet) -> Mapping[str, Any]:
         return {}
     if scheduling.get("version") != VERSION:
         found = scheduling.get("version")
-        raise FormatError(f"scheduling.version in R is {found!r}, but this pureflux reads {VERSION}; upgrade it")
+        raise FormatError(
+            f"scheduling.version in R is {found!r}, but this pureflux reads {VERSION}; upgrade it"
+        )
     return scheduling
 
 
@@ -93,7 +95,7 @@ def is_plain(request: Sequence[Resource]) -> bool:
         content = content[0].children
     return len({vertex.type for vertex in content}) == len(content) and all(
         vertex.type in ("core", "gpu")
-        and vertex.count.minimum == vertex.count.maximum
+        and vertex.count.fixed
         and vertex.exclusive is not False
         and vertex.id is None
         for vertex in content
@@ -103,7 +105,7 @@ def is_plain(request: Sequence[Resource]) -> bool:
 def split(ids: int, each: int, times: int) -> Iterator[int]:
     """The lowest ids of a set, as `times` sets of `each`."""
     for _ in range(times):
-        taken = idset.lowest(ids, each) if each else 0
+        taken = idset.lowest(ids, each)
         ids ^= taken
         yield taken
 
@@ -152,7 +154,7 @@ def _derive(request: Sequence[Resource], resources: ResourceSet) -> list[Slot]:
         raise FormatError("R has no slot map, which a job with several kinds of slot needs")
     slot, least = kinds[0]
     label = slot.label or ""
-    wanted = resources.nslots or (least if slot.count.minimum == slot.count.maximum else None)
+    wanted = resources.nslots or (least if slot.count.fixed else None)
     asked: Counter[str] = Counter()
     for vertex, instances in _walk(slot.children):
         asked[vertex.type] += instances
@@ -168,7 +170,9 @@ def _derive(request: Sequence[Resource], resources: ResourceSet) -> list[Slot]:
     most = -(-left // len(nodes)) if any(vertex.type == "node" for vertex, _ in vertices) else left
     found: list[Slot] = []
     for nodeid, (cores, gpus) in enumerate(nodes):
-        limits = [ids.bit_count() // asked[kind] for kind, ids in (("core", cores), ("gpu", gpus)) if asked[kind]]
+        limits = [
+            ids.bit_count() // asked[kind] for kind, ids in (("core", cores), ("gpu", gpus)) if asked[kind]
+        ]
         times = min(left, most, *limits or [-(-(wanted or 1) // len(nodes))])
         left -= times
         pieces = zip(split(cores, asked["core"], times), split(gpus, asked["gpu"], times), strict=True)

@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Final
+from typing import Any
 
 from pureflux.formats import idset, slotmap
+from pureflux.formats.constraint import check_property_name
 from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import Group, ResourceSet
 from pureflux.graph import description, jgf
 from pureflux.graph.description import Description, Vertex
-
-_NOT_IN_A_PROPERTY: Final = frozenset("!&'\"^`|()")
 
 
 def inventory(shape: list[dict[str, Any]], hosts: Sequence[str] | None = None) -> ResourceSet:
@@ -41,7 +40,9 @@ def from_document(document: object) -> ResourceSet:
         ranks = sorted(range(len(nodes)), key=order.__getitem__)
         names = [nodes[index].name for index in order]
         return _resource_set(described, names, ranks, (node.properties for node in nodes))
-    raise FormatError('expected an R, which has the key "execution", or a JGF graph, which has the key "graph"')
+    raise FormatError(
+        'expected an R, which has the key "execution", or a JGF graph, which has the key "graph"'
+    )
 
 
 def description_of(resources: ResourceSet) -> Description | None:
@@ -108,8 +109,7 @@ def _resource_set(
         for name in names:
             having[name].append(rank)
     for name in having:
-        if not name or not _NOT_IN_A_PROPERTY.isdisjoint(name):
-            raise FormatError(f"{name!r} cannot name a property; leave out ! & ' \" ^ ` | ( and )")
+        check_property_name(name)
     return ResourceSet(
         [Group(idset.from_ids(members), cores, gpus) for (cores, gpus), members in alike.items()],
         hosts,

@@ -109,7 +109,9 @@ def check_size(tree: Sequence[Vertex], kinds: Iterable[Sequence[Vertex]]) -> int
         raise FormatError(f"the cluster has {totals[True]} nodes; the limit is {MAX_NODES}")
     hint = "give a plentiful resource a unit, which makes it one pool"
     if totals[False] > MAX_OUTSIDE_NODES:
-        raise FormatError(f"{totals[False]} vertices lie outside nodes; the limit is {MAX_OUTSIDE_NODES}: {hint}")
+        raise FormatError(
+            f"{totals[False]} vertices lie outside nodes; the limit is {MAX_OUTSIDE_NODES}: {hint}"
+        )
     for content in kinds:
         if (inside := sum(instances for _, instances in walk(content))) > MAX_INSIDE_A_NODE:
             raise FormatError(f"a node has {inside} vertices; the limit is {MAX_INSIDE_A_NODE}: {hint}")

@@ -88,7 +88,9 @@ class _Reader:
         for edge in graph.edges:
             source, target = str(edge.source), str(edge.target)
             if source not in self._pools or target not in self._pools:
-                raise FormatError(f"the JGF edge from {source!r} to {target!r} names a vertex that is missing")
+                raise FormatError(
+                    f"the JGF edge from {source!r} to {target!r} names a vertex that is missing"
+                )
             if edge.metadata is None or edge.metadata.contains():
                 if target in self._parent:
                     raise FormatError(f"JGF vertex {target!r} is contained twice; containment must be a tree")
@@ -99,11 +101,14 @@ class _Reader:
         roots = [
             key
             for key, pool in self._pools.items()
-            if key not in self._parent and (key in self._children or not pool.paths or _CONTAINMENT in pool.paths)
+            if key not in self._parent
+            and (key in self._children or not pool.paths or _CONTAINMENT in pool.paths)
         ]
         tree = [self._convert(root, 1, keep_ids=False) for root in roots]
         if stranded := self._parent.keys() - self._visited:
-            raise FormatError(f"JGF vertex {min(stranded)!r} is on or below a cycle; containment must be a tree")
+            raise FormatError(
+                f"JGF vertex {min(stranded)!r} is on or below a cycle; containment must be a tree"
+            )
         return tree
 
     def _convert(self, key: str, depth: int, *, keep_ids: bool) -> Vertex:
@@ -120,7 +125,11 @@ class _Reader:
         for child_type, group in groupby(self._below(key), lambda child: self._pools[child].type):
             keys = list(group)
             converted = [self._convert(child, depth + 1, keep_ids=keep_ids) for child in keys]
-            if keep_ids and child_type in ("core", "gpu") and not any(vertex.children for vertex in converted):
+            if (
+                keep_ids
+                and child_type in ("core", "gpu")
+                and not any(vertex.children for vertex in converted)
+            ):
                 ids = idset.from_ids(self._pools[child].id for child in keys)
                 converted = [Vertex(child_type, len(keys), ids=idset.encode(ids))]
             children.extend(converted)

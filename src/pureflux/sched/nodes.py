@@ -1,0 +1,98 @@
+"""Fits loads into single nodes. Nodes in the same state give the same answer, so answers are remembered."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from pureflux.graph.tree import ROOT
+from pureflux.sched.budget import Budget, largest
+from pureflux.sched.request import Request
+from pureflux.sched.search import Load, Partial, Search, Solution
+from pureflux.sched.spread import Bin
+from pureflux.sched.usage import Hold, Usage, Use
+from pureflux.sched.wants import Kind, Task
+
+_KEPT_FITS: Final = 8192
+NOTHING_CHOSEN: Final = Partial()
+
+
+class Fit:
+    """Where a load lies in a node."""
+
+    __slots__ = ("hold", "load", "solution")
+
+    def __init__(self, load: Load, solution: Solution, hold: Hold) -> None:
+        self.load = load
+        self.solution = solution
+        self.hold = hold
+
+
+class Fitter:
+    def __init__(self) -> None:
+        self._fits: dict[tuple[Use, Load], Fit | None] = {}
+
+    def fit(self, request: Request, use: Use, load: Load, budget: Budget) -> Fit | None:
+        key = (use, load)
+        if key in self._fits:
+            return self._fits[key]
+        budget.spend()
+        tasks: list[Task] = []
+        for task in load:
+            tasks += task.want.tasks_in(ROOT, task.total) if task.want.kind is Kind.GROUP else [task]
+        search = Search(request, use, budget)
+        fit = None
+        if solution := search.solve(tasks, NOTHING_CHOSEN):
+            hold = search.hold(solution)
+            fit = Fit(
+                load, solution, hold if hold.taken or hold.shared or hold.drawn else Hold(shared=1 << ROOT)
+            )
+        if len(self._fits) >= _KEPT_FITS:
+            self._fits.clear()
+        self._fits[key] = fit
+        return fit
+
+    def bins(
+        self, request: Request, usage: Usage, task: Task, nodes: int, partial: Partial, budget: Budget
+    ) -> Iterator[Bin]:
+        """Nodes that can take instances of a task: the job's own first, then busy ones, so as to pack.
+
+        Each key starts with the nodes' state and load.
+        """
+        want, inner = task.want, task.want.inner
+        assert inner is not None
+        most = task.total
+        for kind, amount in inner.needs.items():
+            nodes = usage.room[kind].at_least(amount, nodes) if kind in usage.room else 0
+        if want.kind is Kind.NODE:
+            most = 1
+            if want.ids is not None:
+                nodes &= want.ids
+            if want.exclusive:
+                nodes &= usage.idle & ~partial.loaded_nodes
+            elif partial.named_nodes:
+                nodes &= ~partial.named_nodes
+            if nodes.bit_count() < task.total:
+                return
+        fresh = nodes & ~partial.loaded_nodes if partial.loaded_nodes else nodes
+        idle = fresh & usage.idle
+        for load, having in (*partial.loads.items(), ((), fresh ^ idle), ((), idle)):
+            for use, members in usage.alike(having & nodes):
+                budget.spend(0.5)
+                if capacity := self._capacity(request, use, load, task, most, budget):
+                    yield Bin((use, load), members, capacity, True)
+
+    def _capacity(self, request: Request, use: Use, load: Load, task: Task, most: int, budget: Budget) -> int:
+        if most > 1:
+            assert task.want.inner is not None
+            for kind, amount in task.want.inner.needs.items():
+                asked = sum(earlier.total * earlier.want.needs.get(kind, 0) for earlier in load)
+                most = min(most, (use.room(kind) - asked) // amount)
+        return largest(
+            0, most, lambda instances: self.fit(request, use, loaded(load, task, instances), budget)
+        )
+
+
+def loaded(load: Load, task: Task, instances: int) -> Load:
+    """A node's load, with some instances of a task added."""
+    inner = task.want.inner
+    assert inner is not None
+    return (*load, Task(inner, instances, task.groups if inner.shareable else 1))
