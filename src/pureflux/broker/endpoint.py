@@ -6,7 +6,8 @@
 
     Endpoint(router, "greeter").serve(Greeter())
 
-A handler takes the message and, if it has a second parameter, the payload decoded by that annotation. It returns
+A handler takes the message and, if it has a second parameter, the payload decoded by its annotation.
+It returns
 
 - the response's payload, or None for an empty one;
 - or an awaitable of that;

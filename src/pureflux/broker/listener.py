@@ -67,7 +67,9 @@ class _Client(MessageStream):
         super().connection_made(transport)
         userid = peer_userid(self.transport.get_extra_info("socket"))
         if userid != self._router.owner:
-            self._router.log.write(Level.WARNING, "connector-local", f"refused a connection from uid {userid}")
+            self._router.log.write(
+                Level.WARNING, "connector-local", f"refused a connection from uid {userid}"
+            )
             self.transport.write(bytes([errno.EPERM]))
             self.transport.close()
             return

@@ -1,7 +1,6 @@
 """Flux messages (RFC 3) and their payloads."""
 
 import errno
-import functools
 import os
 from typing import Any, Final, TypeVar
 
@@ -80,8 +79,9 @@ class Message(msgspec.Struct, gc=False):
         if type(payload) is expected:
             return payload
         wire = encode_payload(payload) or b"{}"
+        document = memoryview(wire)[:-1] if wire[-1] == 0 else wire
         try:
-            return _decoder(expected).decode(memoryview(wire)[:-1] if wire[-1] == 0 else wire)  # type: ignore[no-any-return]
+            return msgspec.json.decode(document, type=expected, dec_hook=_from_document)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise OSError(errno.EPROTO, f"malformed {self.topic} payload: {error}") from None
 
@@ -116,6 +116,5 @@ def encode_payload(payload: object) -> bytes:
 _encoder = msgspec.json.Encoder(enc_hook=lambda value: value.to_document())
 
 
-@functools.cache
-def _decoder(expected: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(expected, dec_hook=lambda kind, document: kind.from_document(document))
+def _from_document(kind: Any, document: object) -> Any:
+    return kind.from_document(document)

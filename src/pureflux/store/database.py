@@ -8,7 +8,7 @@ from typing import Final
 FORMAT_VERSION: Final = 1
 _APPLICATION_ID: Final = int.from_bytes(b"pflx")
 
-# Structured columns hold MessagePack. docs/architecture.md describes them.
+# docs/architecture.md describes the columns.
 _SCHEMA: Final = f"""
 BEGIN;
 CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -43,7 +43,11 @@ def prepare(path: Path, *, durable: bool) -> sqlite3.Connection:
     try:
         (application,), (version,), (tables,) = (
             database.execute(query).fetchone()
-            for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")
+            for query in (
+                "PRAGMA application_id",
+                "PRAGMA user_version",
+                "SELECT count(*) FROM sqlite_master",
+            )
         )
         if tables and application != _APPLICATION_ID:
             raise OSError(errno.EINVAL, f"{path} was not written by pureflux")

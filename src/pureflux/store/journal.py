@@ -188,7 +188,9 @@ class Journal:
     def _committed(self, group: _Group, failure: OSError | None) -> None:
         self._writing = None
         if bool(failure) != bool(self.failure):
-            self._report(f"{failure.strerror}; trying again" if failure else f"{self._path} is writable again")
+            self._report(
+                f"{failure.strerror}; trying again" if failure else f"{self._path} is writable again"
+            )
         self.failure = failure
         if failure:
             self._keep_for_retry(group)

@@ -66,7 +66,9 @@ class KeyValueStore:
         return Val(node.data) if isinstance(node, Value) else node.reference
 
     def job_value(self, jobid: int, key: str) -> bytes | None:
-        node = self._find(self._resolve(self._root, (*job_directory(jobid), *split_key(key)), follow_last=True))
+        node = self._find(
+            self._resolve(self._root, (*job_directory(jobid), *split_key(key)), follow_last=True)
+        )
         if isinstance(node, Directory):
             raise OSError(errno.EISDIR, f"{key} is a directory")
         return node.data if isinstance(node, Value) else None
@@ -93,7 +95,9 @@ class KeyValueStore:
                 raise OSError(errno.EINVAL, "only a value can be appended")
             else:
                 transaction.append(path, data)
-        if any(isinstance(new, Value) and len(new.data) > MAX_VALUE_BYTES for _, _, new in transaction.changes):
+        if any(
+            isinstance(new, Value) and len(new.data) > MAX_VALUE_BYTES for _, _, new in transaction.changes
+        ):
             raise OSError(errno.EFBIG, f"a value may have at most {MAX_VALUE_BYTES >> 20} MiB")
         for write in record_writes:
             write()

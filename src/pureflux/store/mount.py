@@ -50,7 +50,9 @@ class JobMount:
     def value(self, path: Path) -> bytes | None:
         key = _RECORD_PATHS.get(path[JOB_DEPTH:])
         record = self._record(path) if key else None
-        return self._records.read(record, key, MAX_VALUE_BYTES) if key and record and record.has(key) else None
+        return (
+            self._records.read(record, key, MAX_VALUE_BYTES) if key and record and record.has(key) else None
+        )
 
     def names(self, path: Path) -> dict[str, bool]:
         """What the records add to the directory at `path`: each name, and whether it is a directory."""

@@ -21,6 +21,7 @@ STORED_KEYS: Final = ("eventlog", "R", "guest.exec.eventlog", "guest.input", "gu
 
 _LONGEST_TAIL_BYTES: Final = 16 << 10
 _PAGE_ROWS: Final = 500
+_LATEST_FIRST: Final = "ORDER BY t_inactive DESC, result DESC, id DESC"
 _COLUMNS: Final = "id, userid, template, t_inactive, contents"
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -104,7 +105,7 @@ class JobRecords:
     def retire(self, jobid: int, t_inactive: float, result: int, summary: dict[str, Any]) -> None:
         """Close a job's record. `summary` is what listings will show of it."""
         record = self._changed[jobid] = self._live[jobid]
-        record.t_inactive, record.result, record.summary = t_inactive, result, _encode(summary)
+        record.t_inactive, record.result, record.summary = t_inactive, result, msgspec.json.encode(summary)
         self.journal.note_change()
         self.wake(jobid)
 
@@ -150,7 +151,10 @@ class JobRecords:
 
     def next_change(self, jobid: int) -> asyncio.Future[None]:
         changed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting[jobid] = [changed, *(other for other in self._waiting.get(jobid, ()) if not other.done())]
+        self._waiting[jobid] = [
+            changed,
+            *(other for other in self._waiting.get(jobid, ()) if not other.done()),
+        ]
         return changed
 
     def wake(self, jobid: int) -> None:
@@ -165,22 +169,13 @@ class JobRecords:
         else:
             rows = self.journal.query("SELECT summary FROM jobs WHERE id = ?", jobid)
             packed = rows[0][0] if rows else None
-        return msgspec.msgpack.decode(packed) if packed else None
+        return msgspec.json.decode(packed) if packed else None
 
     def summaries(self, since: float) -> Iterator[list[dict[str, Any]]]:
-        """Pages of the jobs that finished after `since`, the latest first."""
+        """Pages of the jobs that have finished by now and after `since`, the latest first."""
         recent = {record.id: record for record in self._unwritten() if (record.t_inactive or 0) > since}
-        ordered = sorted(recent.values(), key=lambda record: (record.t_inactive, record.id), reverse=True)
-        yield [msgspec.msgpack.decode(record.summary) for record in ordered if record.summary]
-        before: tuple[float, int, int] = (float("inf"), 0, 0)
-        while rows := self.journal.query(
-            "SELECT t_inactive, result, id, summary FROM jobs"
-            " WHERE t_inactive > ? AND (t_inactive, result, id) < (?, ?, ?)"
-            f" ORDER BY t_inactive DESC, result DESC, id DESC LIMIT {_PAGE_ROWS}",
-            *(since, *before),
-        ):
-            before = rows[-1][:3]
-            yield [msgspec.msgpack.decode(row[3]) for row in rows if row[2] not in recent]
+        latest = self.journal.query(f"SELECT t_inactive, result, id FROM jobs {_LATEST_FIRST} LIMIT 1")
+        return self._summary_pages(recent, since, latest[0] if latest else None)
 
     def count_results(self) -> dict[int, int]:
         """How many written jobs have finished with each result."""
@@ -205,6 +200,20 @@ class JobRecords:
             prefixes.add(rows[0][0] >> shift)
             first = (rows[0][0] >> shift) + 1 << shift
         return prefixes
+
+    def _summary_pages(
+        self, recent: dict[int, Record], since: float, start: tuple[float, int, int] | None
+    ) -> Iterator[list[dict[str, Any]]]:
+        ordered = sorted(recent.values(), key=lambda record: (record.t_inactive, record.id), reverse=True)
+        yield [msgspec.json.decode(record.summary) for record in ordered if record.summary]
+        sql = (
+            "SELECT t_inactive, result, id, summary FROM jobs WHERE t_inactive > ?"
+            f" AND (t_inactive, result, id) <= (?, ?, ?) {_LATEST_FIRST} LIMIT {_PAGE_ROWS + 1}"
+        )
+        while start:
+            rows = self.journal.query(sql, since, *start)
+            start = rows.pop()[:3] if len(rows) > _PAGE_ROWS else None
+            yield [msgspec.json.decode(row[3]) for row in rows if row[2] not in recent]
 
     def _unwritten(self) -> Iterator[Record]:
         for records in (self._changed.values(), *self._being_written):
