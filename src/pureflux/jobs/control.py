@@ -1,0 +1,208 @@
+"""What users ask of the job manager. A reply to a change means that the change survives a restart."""
+
+import asyncio
+import errno
+import re
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+
+import msgspec
+
+from pureflux.broker.endpoint import method
+from pureflux.jobs.exec_link import ExecLink
+from pureflux.jobs.job import Context, Job
+from pureflux.jobs.machine import Machine
+from pureflux.protocol import jobs
+from pureflux.protocol.jobs import State
+from pureflux.protocol.message import USERID_UNKNOWN, Message
+from pureflux.store.records import JobRecords
+
+MAX_MEMO_BYTES: Final = 1 << 20
+MAX_MEMO_DEPTH: Final = 32
+MAX_NOTE_CHARACTERS: Final = 1 << 16
+
+_EVERY_USER: Final = (-1, USERID_UNKNOWN)
+_JOBS_PER_TURN: Final = 500
+_QUEUE_SETTING: Final = "queue.status"
+_SLICE = re.compile(r"\[\s*(-?\d{1,18})?\s*(?:(:)\s*(-?\d{1,18})?\s*(?::\s*(-?\d{1,18})?\s*)?)?\]")
+
+
+class Waits:
+    """Requests that wait for the queue to reach some condition."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._waiting: dict[asyncio.Future[None], Callable[[], bool]] = {}
+
+    def check(self) -> None:
+        for reached, condition in self._waiting.items():
+            if not reached.done() and condition():
+                reached.set_result(None)
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            self._waiting[reached] = condition
+            try:
+                await reached
+            finally:
+                del self._waiting[reached]
+
+    @method("job-manager.drain")
+    async def drain(self, request: Message) -> None:
+        await self.until(lambda: not self._machine.jobs)
+
+    @method("job-manager.idle")
+    async def idle(self, request: Message) -> jobs.Idle:
+        await self.until(lambda: not self._machine.running and not self._machine.queue.sent)
+        return jobs.Idle(len(self._machine.jobs))
+
+
+class Control:
+    def __init__(self, machine: Machine, records: JobRecords, exec_link: ExecLink) -> None:
+        self._machine = machine
+        self._records = records
+        self._journal = records.journal
+        self._exec = exec_link
+        saved = self._journal.setting(_QUEUE_SETTING) or {"start": True}
+        self._stop_reason: str | None = saved.get("reason")
+        machine.queue.started = saved["start"]
+
+    @method("job-manager.raise")
+    def raise_one(self, request: Message, payload: jobs.Raise) -> Awaitable[None]:
+        exception = _exception(payload, request.userid)
+        self._machine.raise_exception(self._active(payload.id, errno.ENOENT), time.time(), exception)
+        return self._journal.acknowledge(None)
+
+    @method("job-manager.raiseall")
+    def raise_all(self, request: Message, payload: jobs.RaiseAll) -> Awaitable[jobs.Matched]:
+        exception = _exception(payload, request.userid)
+        # Pending jobs go first, so that none of them starts on what a cancelled job frees.
+        chosen = sorted(self._matching(payload.userid, payload.states), key=lambda job: job.has_resources)
+        return self._raise_each([] if payload.dry_run else chosen, exception, len(chosen))
+
+    @method("job-manager.kill")
+    def kill(self, request: Message, payload: jobs.Kill) -> None:
+        _check_signal(payload.signum)
+        job = self._active(payload.id, errno.EINVAL)
+        if job.id not in self._machine.starting:
+            raise OSError(errno.EINVAL, "job is not running")
+        self._exec.kill(job, payload.signum)
+
+    @method("job-manager.killall")
+    def kill_all(self, request: Message, payload: jobs.KillAll) -> jobs.Matched:
+        _check_signal(payload.signum)
+        chosen = self._matching(payload.userid, jobs.RUNNING)
+        for job in () if payload.dry_run else chosen:
+            self._exec.kill(job, payload.signum)
+        return jobs.Matched(len(chosen), 0)
+
+    @method("job-manager.urgency")
+    def urgency(self, request: Message, payload: jobs.SetUrgency) -> Awaitable[jobs.OldUrgency]:
+        check_urgency(payload.urgency)
+        job = self._active(payload.id, errno.EINVAL)
+        if job.has_resources:
+            raise OSError(errno.EINVAL, "urgency cannot be changed once resources are allocated")
+        old = jobs.OldUrgency(job.urgency)
+        self._machine.set_urgency(job, time.time(), payload.urgency, request.userid)
+        return self._journal.acknowledge(old)
+
+    @method("job-manager.memo")
+    def memo(self, request: Message, payload: jobs.Memo) -> Awaitable[None]:
+        job = self._active(payload.id, errno.EINVAL)
+        _check_memo(payload.memo)
+        if payload.volatile:
+            job.annotate({"user": payload.memo})
+        else:
+            self._machine.add_memo(job, time.time(), payload.memo)
+        return self._journal.acknowledge(None)
+
+    @method("job-manager.history.get")
+    def history(self, request: Message, payload: jobs.History) -> jobs.JobIds:
+        wanted = _parse_slice(payload.slice)
+        from_newest = min(wanted.start or 0, wanted.stop or -1, wanted.step or 1) >= 0
+        return jobs.JobIds(
+            self._records.newest_ids(request.userid, wanted.stop if from_newest else None)[wanted]
+        )
+
+    @method("job-manager.queue-list")
+    def queue_list(self, request: Message) -> jobs.QueueNames:
+        return jobs.QueueNames([])
+
+    @method("job-manager.queue-status")
+    def queue_status(self, request: Message, payload: jobs.QueueName) -> jobs.QueueStatus:
+        check_queue(payload.name)
+        return jobs.QueueStatus(enable=True, start=self._machine.queue.started, stop_reason=self._stop_reason)
+
+    @method("job-manager.queue-start")
+    def queue_start(self, request: Message, payload: jobs.QueueStart) -> Awaitable[None]:
+        check_queue(payload.name)
+        self._stop_reason = None if payload.start else payload.reason
+        if payload.start:
+            self._machine.queue.start()
+        else:
+            self._machine.queue.stop()
+        if not payload.nocheckpoint:
+            self._journal.save_setting(_QUEUE_SETTING, {"start": payload.start, "reason": self._stop_reason})
+        return self._journal.acknowledge(None)
+
+    async def _raise_each(self, chosen: list[Job], exception: Context, count: int) -> jobs.Matched:
+        for index, job in enumerate(chosen, 1):
+            if job.state is not State.INACTIVE:
+                self._machine.raise_exception(job, time.time(), exception)
+            if index % _JOBS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        return await self._journal.acknowledge(jobs.Matched(count, 0))
+
+    def _active(self, jobid: int, errnum: int) -> Job:
+        if job := self._machine.jobs.get(jobid):
+            return job
+        raise OSError(errnum, "job is inactive" if self._records.summary(jobid) else "unknown job id")
+
+    def _matching(self, userid: int, states: int) -> list[Job]:
+        among = self._machine.jobs if states & jobs.PENDING else self._machine.running
+        return [job for job in among.values() if job.state & states and userid in (job.userid, *_EVERY_USER)]
+
+
+def check_urgency(urgency: int) -> None:
+    if not jobs.URGENCY_HOLD <= urgency <= jobs.URGENCY_EXPEDITE:
+        raise OSError(errno.EINVAL, "urgency value is out of range: it must be from 0 to 31")
+
+
+def check_queue(name: object) -> None:
+    if name is not None:
+        raise OSError(errno.EINVAL, f"{name!r} is not a valid queue: this instance has no named queues")
+
+
+def _check_signal(signum: int) -> None:
+    if not 0 < signum < signal.NSIG:
+        raise OSError(errno.EINVAL, f"invalid signal number {signum}")
+
+
+def _check_memo(memo: Context) -> None:
+    level: list[Any] = [memo]
+    for _ in range(MAX_MEMO_DEPTH):
+        inner = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
+        level = [item for item in inner if isinstance(item, dict | list)]
+    if level or len(msgspec.json.encode(memo)) > MAX_MEMO_BYTES:
+        raise OSError(errno.EINVAL, f"a memo may have {MAX_MEMO_BYTES} bytes and {MAX_MEMO_DEPTH} levels")
+
+
+def _exception(payload: jobs.Raise | jobs.RaiseAll, userid: int) -> Context:
+    if not re.fullmatch(r"[^\s=]{1,256}", payload.type):
+        raise OSError(errno.EPROTO, "invalid exception type: it must be one word")
+    if not 0 <= payload.severity <= 7:
+        raise OSError(errno.EPROTO, "invalid exception severity: it must be from 0 to 7")
+    if len(payload.note or "") > MAX_NOTE_CHARACTERS:
+        raise OSError(errno.EINVAL, f"a note may have at most {MAX_NOTE_CHARACTERS} characters")
+    return {"type": payload.type, "severity": payload.severity, "note": payload.note or "", "userid": userid}
+
+
+def _parse_slice(text: str) -> slice:
+    match = _SLICE.fullmatch(text)
+    if not match or not (match[1] or match[2]) or int(match[4] or 1) == 0:
+        raise OSError(errno.EINVAL, "could not parse python-style slice expression")
+    start, stop, step = (None if match[group] is None else int(match[group]) for group in (1, 3, 4))
+    return slice(start, stop, step) if match[2] or start is None else slice(start, start + 1 or None)

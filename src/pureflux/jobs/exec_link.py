@@ -1,0 +1,119 @@
+"""The job manager's side of the job execution protocol (RFC 32)."""
+
+import errno
+import time
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from pureflux.broker.endpoint import Endpoint, method, on_response
+from pureflux.broker.log import Level
+from pureflux.formats.resource_set import ResourceSet
+from pureflux.jobs.job import Context, Job
+from pureflux.jobs.machine import Machine
+from pureflux.protocol.execution import ExecHello, JobException, Signal, StartRequest, StartResponse
+from pureflux.protocol.message import Message
+from pureflux.store.journal import Journal
+
+T = TypeVar("T")
+
+
+class _Finish(msgspec.Struct):
+    status: int
+
+
+class _Release(msgspec.Struct):
+    ranks: str
+    final: bool
+
+
+class _Exception(msgspec.Struct):
+    type: str
+    severity: Annotated[int, msgspec.Meta(ge=0, le=7)]
+    note: str = ""
+
+
+class ExecLink:
+    def __init__(self, endpoint: Endpoint, machine: Machine, journal: Journal) -> None:
+        self._endpoint = endpoint
+        self._machine = machine
+        self._journal = journal
+        self._topic = ""
+        self._sender: str | None = None
+        #: For each job whose start waits for the disk, the events that must follow the start.
+        self._held: dict[int, list[tuple[str, object]]] = {}
+        endpoint.on_disconnect.append(self._disconnected)
+
+    def start(self, job: Job, R: ResourceSet, *, reattach: bool) -> None:
+        request = StartRequest(job.id, job.userid, job.jobspec, reattach, R)
+        if self._journal.durable:
+            # If the broker died with the alloc event unwritten, the job would run twice.
+            self._held[job.id] = []
+            self._journal.when_written(lambda: self._send_held(request))
+        else:
+            self._endpoint.request(self._topic, request)
+
+    def interrupt(self, job: Job, exception: Context) -> None:
+        self._publish(job, "job-exception", JobException(job.id, exception["type"], exception["severity"]))
+
+    def kill(self, job: Job, signum: int) -> None:
+        self._publish(job, f"shell-{job.id}.kill", Signal(signum))
+
+    @method("job-manager.exec-hello", manual=True)
+    def hello(self, request: Message, payload: ExecHello) -> None:
+        if self._machine.starting:
+            raise OSError(errno.EINVAL, "jobs are running under the present exec service")
+        self._topic, self._sender = f"{payload.service}.start", request.sender
+        self._endpoint.respond(request)
+        self._machine.exec_ready(time.time())
+
+    @on_response("*")
+    def answered(self, response: Message) -> None:
+        if response.topic != self._topic:
+            return
+        if response.number:
+            self._endpoint.log(Level.ERR, f"no more jobs will be started: {response.error().strerror}")
+            self._lost()
+            return
+        answer, machine, now = response.decode(StartResponse), self._machine, time.time()
+        if answer.id not in machine.starting:
+            raise OSError(errno.EPROTO, f"job {answer.id} has no start request in flight")
+        job = machine.jobs[answer.id]
+        if answer.type == "start":
+            machine.started(job, now)
+        elif answer.type == "finish":
+            machine.finished(job, now, _data(answer, _Finish).status)
+        elif answer.type == "release":
+            release = _data(answer, _Release)
+            machine.released(job, now, release.ranks, final=release.final)
+        else:
+            exception = msgspec.structs.asdict(_data(answer, _Exception))
+            machine.raise_exception(job, now, exception | {"userid": response.userid})
+
+    def _publish(self, job: Job, topic: str, payload: object) -> None:
+        if job.id in self._held:
+            self._held[job.id].append((topic, payload))
+        else:
+            self._endpoint.publish(topic, payload)
+
+    def _send_held(self, request: StartRequest) -> None:
+        if (events := self._held.pop(request.id, None)) is not None:
+            self._endpoint.request(self._topic, request)
+            for topic, payload in events:
+                self._endpoint.publish(topic, payload)
+
+    def _disconnected(self, sender: str) -> None:
+        if sender == self._sender:
+            self._lost()
+
+    def _lost(self) -> None:
+        self._topic, self._sender = "", None
+        self._held.clear()
+        self._machine.exec_lost()
+
+
+def _data(answer: StartResponse, expected: type[T]) -> T:
+    try:
+        return msgspec.convert(answer.data, expected)
+    except msgspec.ValidationError as error:
+        raise OSError(errno.EPROTO, f"malformed {answer.type} of job {answer.id}: {error}") from None

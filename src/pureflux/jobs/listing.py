@@ -1,0 +1,120 @@
+"""The job-list service (RFC 43). It reads the job manager's own table, so a listing is never behind."""
+
+import asyncio
+import errno
+import itertools
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, Final
+
+from pureflux.broker.endpoint import Endpoint, method
+from pureflux.broker.router import Router
+from pureflux.jobs.filters import Filter, Summary, compile_filter
+from pureflux.jobs.job import Job
+from pureflux.jobs.manager import JobManager
+from pureflux.jobs.queue import place
+from pureflux.jobs.summary import ATTRIBUTES, summarize
+from pureflux.protocol import jobs
+from pureflux.protocol.jobs import Result, State
+from pureflux.protocol.message import Message
+from pureflux.store.records import JobRecords
+
+_PAGE_JOBS: Final = 500
+_STREAMING_VERSION: Final = 1
+
+
+class JobList:
+    def __init__(self, router: Router, records: JobRecords, manager: JobManager) -> None:
+        self._records = records
+        self._manager = manager
+        self._machine = manager.machine
+        self._endpoint = Endpoint(router, "job-list")
+        self._endpoint.serve(self)
+
+    def close(self) -> None:
+        self._endpoint.close()
+
+    @method("job-list.list")
+    def list_jobs(
+        self, request: Message, payload: jobs.ListJobs
+    ) -> AsyncIterator[jobs.Jobs] | Awaitable[jobs.Jobs]:
+        pages = self._matches(payload, compile_filter(payload.constraint or {}), _selector(payload.attrs))
+        return _streamed(pages) if request.streaming else _gathered(pages)
+
+    @method("job-list.list-id")
+    async def list_one(self, request: Message, payload: jobs.ListJob) -> jobs.ListedJob:
+        select = _selector(payload.attrs)
+        job = self._machine.jobs.get(payload.id)
+        while job and job.state < (payload.state or 0):
+            await self._records.next_change(job.id)
+        summary = summarize(job) if job else self._records.summary(payload.id)
+        if summary is None:
+            raise OSError(errno.ENOENT, None)
+        return jobs.ListedJob(select(summary))
+
+    @method("job-list.list-attrs")
+    def list_attributes(self, request: Message) -> dict[str, Any]:
+        return {"attrs": [*ATTRIBUTES, "all"]}
+
+    @method("job-list.job-stats")
+    def statistics(self, request: Message) -> dict[str, Any]:
+        results = self._manager.results
+        counts = Counter(job.state for job in self._machine.jobs.values())
+        counts[State.INACTIVE] = results.total()
+        states = {state.name.lower(): counts[state] for state in State if state is not State.NEW}
+        return {
+            "job_states": states | {"total": counts.total()},
+            "successful": results[Result.COMPLETED],
+            "failed": results[Result.FAILED],
+            "canceled": results[Result.CANCELED],
+            "timeout": results[Result.TIMEOUT],
+            "inactive_purged": 0,
+            "queues": [],
+        }
+
+    async def _matches(
+        self, payload: jobs.ListJobs, wanted: Filter, select: Callable[[Summary], Summary]
+    ) -> AsyncIterator[list[Summary]]:
+        room = payload.max_entries or None
+        for page in self._pages(wanted.states, payload.since):
+            if found := [select(summary) for summary in page if wanted.test(summary)][:room]:
+                yield found
+            if room is not None and not (room := room - len(found)):
+                return
+            await asyncio.sleep(0)
+
+    def _pages(self, states: int, since: float) -> Iterator[list[Summary]]:
+        """Pending jobs by priority, then running and finished ones, the latest first."""
+        active: list[Job] = []
+        if states & jobs.PENDING:
+            active += sorted((job for job in self._machine.jobs.values() if job.state < State.RUN), key=place)
+        if states & jobs.RUNNING:
+            among = self._machine.running.values(), self._machine.queue.sent.values()
+            running = (job for job in itertools.chain(*among) if job.state & jobs.RUNNING)
+            active += sorted(running, key=lambda job: job.t_run or 0, reverse=True)
+        # Begun in this turn of the loop, so that a job which ends meanwhile is not listed twice.
+        finished = self._records.summaries(since) if states & State.INACTIVE else ()
+        for start in range(0, len(active), _PAGE_JOBS):
+            yield [summarize(job) for job in active[start : start + _PAGE_JOBS]]
+        yield from finished
+
+
+def _selector(attributes: list[str]) -> Callable[[Summary], Summary]:
+    for name in attributes:
+        if name not in (*ATTRIBUTES, "id", "all"):
+            raise OSError(errno.EINVAL, f"{name} is not a valid attribute")
+    if "all" in attributes:
+        return lambda summary: summary
+    names = list(dict.fromkeys(["id", *attributes]))
+    return lambda summary: {name: summary[name] for name in names if name in summary}
+
+
+async def _streamed(pages: AsyncIterator[list[Summary]]) -> AsyncIterator[jobs.Jobs]:
+    """The first response is sent even if it is empty, since it carries the version."""
+    yield jobs.Jobs(await anext(pages, []), _STREAMING_VERSION)
+    async for page in pages:
+        yield jobs.Jobs(page)
+
+
+async def _gathered(pages: AsyncIterator[list[Summary]]) -> jobs.Jobs:
+    return jobs.Jobs([summary async for page in pages for summary in page])
