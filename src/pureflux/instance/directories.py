@@ -1,0 +1,99 @@
+"""The folders of an instance: the state directory, which lasts, and the run directory, which does not."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Final
+
+from msgspec import Struct
+
+SOCKET_NAME: Final = "local-0"
+_DATABASE_NAME: Final = "pureflux.sqlite"
+_LONGEST_SOCKET_PATH: Final = 107
+_SHORT_TMPDIR: Final = "/tmp"
+
+
+class Directories(Struct, frozen=True):
+    rundir: Path
+    socket: Path
+    statedir: Path | None
+
+    @property
+    def database(self) -> Path:
+        return (self.statedir or self.rundir) / _DATABASE_NAME
+
+    @property
+    def uri(self) -> str:
+        return f"local://{self.socket}"
+
+
+@contextlib.contextmanager
+def prepared(statedir: str | None) -> Iterator[Directories]:
+    """Make the folders, lock the state directory, and afterwards remove what is temporary."""
+    with contextlib.ExitStack() as stack:
+        state = stack.enter_context(_locked(Path(statedir).absolute())) if statedir else None
+        rundir = stack.enter_context(_temporary(state and state / "rundir", None))
+        socket = rundir / SOCKET_NAME
+        if len(os.fsencode(socket)) > _LONGEST_SOCKET_PATH:
+            socket = (
+                stack.enter_context(_temporary(state and state / "socketdir", _SHORT_TMPDIR)) / SOCKET_NAME
+            )
+        yield Directories(rundir, socket, state)
+
+
+@contextlib.contextmanager
+def _locked(statedir: Path) -> Iterator[Path]:
+    with contextlib.suppress(FileExistsError):
+        statedir.mkdir(0o700)
+    with open(statedir / "lock", "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OSError(
+                errno.EBUSY, f"the state directory {statedir} is in use by another instance"
+            ) from None
+        yield statedir
+
+
+@contextlib.contextmanager
+def _temporary(note: Path | None, parent: str | None) -> Iterator[Path]:
+    """A private folder. With a `note` of its path, it is the same folder after a crash or a restart."""
+    folder = _noted(note) if note else None
+    if folder is None:
+        folder = Path(tempfile.mkdtemp(prefix="flux-", dir=parent)).absolute()
+    try:
+        if note:
+            note.write_bytes(os.fsencode(f"{note.absolute()}\n{folder}"))
+        yield folder
+    finally:
+        _remove(folder)
+
+
+def _noted(note: Path) -> Path | None:
+    try:
+        written_at, _, name = os.fsdecode(note.read_bytes()).rpartition("\n")
+        folder = Path(name)
+        # A copy of a state directory must not take the run directory of the original, which may be running.
+        if written_at != str(note.absolute()) or not folder.name.startswith("flux-"):
+            return None
+        folder.mkdir(0o700, exist_ok=True)
+        found = folder.lstat()
+    except OSError:
+        return None
+    return folder if found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700 else None
+
+
+def _remove(folder: Path) -> None:
+    # Jobs may have left folders that even their owner cannot enter or change.
+    for parent, names, _ in os.walk(folder):
+        for name in names:
+            if not os.path.islink(path := os.path.join(parent, name)):
+                with contextlib.suppress(OSError):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
