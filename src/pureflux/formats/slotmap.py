@@ -55,6 +55,8 @@ class Run(Struct, frozen=True):
 
 def slots(jobspec: Jobspec, resources: ResourceSet) -> list[Slot]:
     """Every slot of a job, ordered by its first node and core. A slot includes the slots nested in it."""
+    if not resources.nnodes:
+        raise FormatError("R has no nodes")
     scheduling = own_scheduling(resources)
     if "slots" not in scheduling:
         return _derive(jobspec.resources, resources)

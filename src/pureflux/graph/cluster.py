@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pureflux.formats import idset, slotmap
+from pureflux.formats import idset, size, slotmap
 from pureflux.formats.constraint import check_property_name
-from pureflux.formats.errors import FormatError
+from pureflux.formats.errors import FormatError, shown
 from pureflux.formats.resource_set import Group, ResourceSet
 from pureflux.graph import description, jgf
 from pureflux.graph.description import Description, Vertex
@@ -65,6 +65,8 @@ def _vertex(entry: dict[str, Any], depth: int) -> Vertex:
         raise FormatError(f"the count of {kind} in a cluster must be one positive number, as in {kind}=4")
     if unit is not None and not (isinstance(unit, str) and unit):
         raise FormatError(f"the unit of {kind} must be a name, as in memory=16{{unit:GB}}")
+    if unit is not None and kind == "memory" and size.unit_bytes(unit) is None:
+        raise FormatError(f"{shown(unit)} is not a unit of memory; use B, KB, MB, GB, TB or PB")
     if unit is not None and kind == "node":
         raise FormatError("a node cannot be a pool; remove its unit")
     for key in sorted(entry.keys() - {"type", "count", "unit", "with"}):

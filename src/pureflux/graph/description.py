@@ -152,15 +152,17 @@ def _check_vertex(vertex: Vertex) -> None:
         raise FormatError(f"a {vertex.type} cannot be a pool; remove its unit")
     if vertex.size is not None and vertex.size > MAX_POOL_SIZE:
         raise FormatError(f"a pool of {vertex.type} is larger than {MAX_POOL_SIZE}; use a larger unit")
-    if vertex.children and (vertex.size is not None or vertex.type in ("node", "core", "gpu")):
-        raise FormatError(f"nothing can be below {'a' if vertex.size is None else 'the pool'} {vertex.type}")
+    if vertex.children and vertex.size is not None:
+        raise FormatError(f"{vertex.type} has a unit, so it is a pool, and nothing can be below it")
+    if vertex.children and vertex.type == "node":
+        raise FormatError("a stored node has a kind instead of children")
     if vertex.ids is not None and vertex.type not in ("core", "gpu"):
         raise FormatError(f"only cores and GPUs list their ids, not {vertex.type}")
 
 
 def to_scheduling(description: Description) -> dict[str, Any] | None:
     """R's `scheduling` key for an instance, or None if `R_lite` says it all."""
-    inside = (vertex for content in description.kinds for vertex in content)
+    inside = (vertex for content in description.kinds for vertex, _ in walk(content))
     if all(vertex.type in ("node", "core", "gpu") for vertex in (*description.tree, *inside)):
         return None
     graph = msgspec.json.decode(msgspec.json.encode(description))

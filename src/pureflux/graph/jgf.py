@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from pureflux.formats import idset
 from pureflux.formats.errors import FormatError
@@ -132,6 +133,9 @@ class _Reader:
             ):
                 ids = idset.from_ids(self._pools[child].id for child in keys)
                 converted = [Vertex(child_type, len(keys), ids=idset.encode(ids))]
+            elif keep_ids and child_type in ("core", "gpu"):
+                numbers = (str(self._pools[child].id) for child in keys)
+                converted = [replace(vertex, ids=next(numbers)) for vertex in converted]
             children.extend(converted)
         size = pool.size if pool.type in self._pooled else None
         return Vertex(kind, children=description.merged(children), size=size, unit=pool.unit)

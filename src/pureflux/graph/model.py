@@ -1,6 +1,6 @@
 """The resource graph of an instance (RFC 4): a tree outside the nodes, and one inside each kind of node."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from pureflux.formats import hostlist, idset
@@ -19,6 +19,10 @@ class Graph:
         described = cluster.description_of(resources) or _NO_DESCRIPTION
         self.ranks = resources.ranks
         self.hosts = {rank: host for rank, host, _, _ in resources.nodes()}
+        #: Several brokers may share a host.
+        self.ranks_of: dict[str, list[int]] = {}
+        for rank, host in self.hosts.items():
+            self.ranks_of.setdefault(host, []).append(rank)
         self.properties = dict(resources.properties or {})
         #: For each type of pool, the smallest unit that it is described in.
         self.units: dict[str, str] = {}
@@ -70,11 +74,13 @@ class Graph:
         self, described: Description, nodes: Iterator[tuple[int, int | None]]
     ) -> dict[int, tuple[int, int | None]]:
         """Give each rank its place in the description. Hosts of one name are taken in order."""
-        ranks: defaultdict[str, deque[int]] = defaultdict(deque)
-        for rank, host in self.hosts.items():
-            ranks[host].append(rank)
+        unplaced = {host: iter(ranks) for host, ranks in self.ranks_of.items()}
         hosts = hostlist.expand(described.hosts) if described.hosts else []
-        return {ranks[host].popleft(): place for host, place in zip(hosts, nodes, strict=True) if ranks[host]}
+        return {
+            rank: place
+            for host, place in zip(hosts, nodes, strict=True)
+            if host in unplaced and (rank := next(unplaced[host], None)) is not None
+        }
 
     def _flatten(
         self, tree: Sequence[Vertex], entries: list[Entry], numbered: Counter[str], parent: int
@@ -106,6 +112,8 @@ class Graph:
         kept: list[Entry] = []
         moved = {-1: -1}
         for position, entry in enumerate(entries):
+            if entry.parent not in moved:
+                continue
             if entry.type in unplaced:
                 if not unplaced[entry.type] >> entry.id & 1:
                     continue

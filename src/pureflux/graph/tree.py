@@ -65,6 +65,8 @@ class Tree:
             parent = self.parent[vertex]
             self._below[parent] = self._below.get(parent, 0) | self.subtree(vertex)
         self.everything = self.subtree(ROOT)
+        #: The vertices that `R_lite` can name.
+        self.cores_and_gpus = self.of_type.get("core", 0) | self.of_type.get("gpu", 0)
         self.container_types = {self.type_of[vertex] for vertex in self._below if vertex != ROOT}
 
     def below(self, vertex: int) -> int:
@@ -72,6 +74,11 @@ class Tree:
 
     def subtree(self, vertex: int) -> int:
         return self._below.get(vertex, 0) | 1 << vertex
+
+    def subtrees(self, vertices: int) -> int:
+        for vertex in idset.ids(vertices):
+            vertices |= self.below(vertex)
+        return vertices
 
     def ids(self, kind: str, vertices: int) -> int:
         """The ids of those vertices that have this type."""

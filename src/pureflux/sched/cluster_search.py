@@ -42,7 +42,7 @@ class ClusterSearch(Search):
                 yield from self._twins(bin)
 
     def _node_bins(self, task: Task, partial: Partial) -> Iterator[Bin]:
-        self.budget.spend(1 + len(partial.loads) / 8)
+        self.budget.spend(1 + len(partial.loads) / 32)
         nodes = self.graph.nodes_below(task.scope) & self._open & ~partial.owned_nodes
         if partial.owned:
             for fence in self._fences(task.scope, partial):
@@ -53,7 +53,7 @@ class ClusterSearch(Search):
         """Divide nodes that are alike inside by what the request can tell of them from outside."""
         nodes = bin.places
         while nodes:
-            self.budget.spend(0.25)
+            self.budget.spend(0.25 + len(self._named_nodes) / 32)
             rank = (nodes ^ nodes - 1).bit_length() - 1
             twins = nodes & self.graph.nodes_in[self.graph.holder[rank]] if self._chooses_vertices else nodes
             for named in self._named_nodes:

@@ -12,6 +12,8 @@ from pureflux.sched.usage import Hold, Usage, Use
 from pureflux.sched.wants import Kind, Task
 
 _KEPT_FITS: Final = 8192
+#: Trying all of a job's own nodes first would be quadratic in its kinds of slot.
+_LOADS_TRIED_FIRST: Final = 8
 NOTHING_CHOSEN: Final = Partial()
 
 
@@ -74,14 +76,20 @@ class Fitter:
                 return
         fresh = nodes & ~partial.loaded_nodes if partial.loaded_nodes else nodes
         idle = fresh & usage.idle
-        for load, having in (*partial.loads.items(), ((), fresh ^ idle), ((), idle)):
-            for use, members in usage.alike(having & nodes):
-                budget.spend(0.5)
+        tiers: list[tuple[Load, int]] = [((), fresh ^ idle), ((), idle)]
+        if partial.loads:
+            own = list(partial.loads.items())
+            tiers = own[-_LOADS_TRIED_FIRST:] + tiers + own[:-_LOADS_TRIED_FIRST]
+        for load, having in tiers:
+            if not (candidates := having & nodes):
+                continue
+            for use, members in usage.alike(candidates):
+                budget.spend(0.25 + len(load) / 16)
                 if capacity := self._capacity(request, use, load, task, most, budget):
                     yield Bin((use, load), members, capacity, True)
 
     def _capacity(self, request: Request, use: Use, load: Load, task: Task, most: int, budget: Budget) -> int:
-        if most > 1:
+        if most > 1 or load:
             assert task.want.inner is not None
             for kind, amount in task.want.inner.needs.items():
                 asked = sum(earlier.total * earlier.want.needs.get(kind, 0) for earlier in load)

@@ -80,15 +80,11 @@ def to_allocation(resources: ResourceSet, usage: Usage) -> Allocation:
             for use, members in usage.alike(nodes & group.ranks):
                 tree = use.tree
                 listed = tree.select("core", group.cores) | tree.select("gpu", group.gpus)
-                whole = not scheduling and not use.busy() and listed == _cores_and_gpus(tree)
+                whole = not scheduling and not use.busy() and listed == tree.cores_and_gpus
                 found.append(
                     (members, use.clip(Hold(tree.everything) if whole else _read(held, tree, listed)))
                 )
     return Allocation(tuple(found), outside)
-
-
-def _cores_and_gpus(tree: Tree) -> int:
-    return tree.of_type.get("core", 0) | tree.of_type.get("gpu", 0)
 
 
 def _scheduling(match: Match, ranks: int) -> dict[str, Any]:
@@ -96,7 +92,7 @@ def _scheduling(match: Match, ranks: int) -> dict[str, Any]:
     for grant in match.grants:
         hold = grant.hold
         if hold.taken != grant.tree.everything:
-            hold = Hold(hold.taken & ~_cores_and_gpus(grant.tree), hold.shared, hold.drawn)
+            hold = Hold(hold.taken & ~grant.tree.cores_and_gpus, hold.shared, hold.drawn)
         if hold.taken or hold.shared or hold.drawn:
             alike[grant.tree, hold] = alike.get((grant.tree, hold), 0) | grant.nodes
     holds = [
@@ -147,4 +143,4 @@ def _read(held: Held, tree: Tree, listed: int) -> Hold:
     }
     if "node" in held.shared:
         shared |= 1 << ROOT
-    return Hold(taken | listed & ~shared, shared, tuple(sorted(drawn.items())))
+    return Hold(taken | tree.subtrees(listed & ~shared), shared, tuple(sorted(drawn.items())))

@@ -7,12 +7,13 @@ from typing import Final
 
 import msgspec
 
-from pureflux.formats import constraint, idset, slotmap
+from pureflux.formats import hostlist, idset, slotmap
 from pureflux.formats.count import Count
 from pureflux.formats.errors import FormatError
 from pureflux.formats.jobspec import Jobspec, Resource
 from pureflux.graph.description import measure
 from pureflux.graph.model import Graph
+from pureflux.sched.budget import Budget
 from pureflux.sched.errors import Unsatisfiable, show
 from pureflux.sched.wants import Kind, Want
 
@@ -42,8 +43,9 @@ class Request:
         self.units: dict[str, str] = {}
         #: The ids that each type and `id` key stand for.
         self.ids: dict[tuple[str, str], int] = {}
+        budget = Budget()
         for _, vertex in vertices:
-            self._check(vertex)
+            self._check(vertex, budget)
         #: The counts that may grow, in the order that they do.
         self.open: dict[Path, Count] = {
             path: vertex.count for path, vertex in vertices if not vertex.count.fixed
@@ -60,7 +62,7 @@ class Request:
             self._forms[counts] = _Compiler(self, dict(zip(self.open, counts, strict=True))).compile()
         return self._forms[counts]
 
-    def _check(self, vertex: Resource) -> None:
+    def _check(self, vertex: Resource, budget: Budget) -> None:
         graph, kind, name = self.graph, vertex.type, show(vertex.type)
         if (
             kind not in ("slot", "node")
@@ -80,19 +82,22 @@ class Request:
         if vertex.id is not None:
             if kind == "slot" or kind in graph.units:
                 raise Unsatisfiable(f"{name} has no ids to choose from; remove the id")
-            self.ids[kind, vertex.id] = self._decode_ids(kind, vertex.id)
+            self.ids[kind, vertex.id] = self._decode_ids(kind, vertex.id, budget)
 
-    def _decode_ids(self, kind: str, text: str) -> int:
+    def _decode_ids(self, kind: str, text: str, budget: Budget) -> int:
         graph = self.graph
         numbers = text if kind == "node" else text.removeprefix(kind)
         try:
             if kind == "node" and not re.fullmatch(r"[][0-9,-]*", text):
-                return constraint.parse({"hostlist": [text]}).select(graph.hosts, {}, graph.ranks)
+                budget.spend(hostlist.count(text) / 32)
+                return idset.from_ids(
+                    rank for host in hostlist.expand(text) for rank in graph.ranks_of.get(host, ())
+                )
             ranges = idset.decode_ranges(numbers)
         except FormatError as error:
             raise Unsatisfiable(f"the id of {show(kind)} names nothing: {error}") from None
         end = max(graph.ranks, *(tree.ids(kind, -1) for tree in graph.shapes)).bit_length()
-        return sum((1 << min(run.stop, end)) - (1 << min(run.start, end)) for run in ranges)
+        return idset.from_ranges([range(run.start, min(run.stop, end)) for run in ranges if run.start < end])
 
 
 def _vertices(resources: Sequence[Resource], parent: Path) -> Iterator[tuple[Path, Resource]]:

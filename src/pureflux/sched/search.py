@@ -92,11 +92,11 @@ class Search:
         return None
 
     def hold(self, solution: Solution) -> Hold:
-        taken = solution.given
-        for vertex in idset.ids(solution.partial.owned):
-            taken |= self.tree.subtree(vertex)
+        partial = solution.partial
+        taken = solution.given | self.tree.subtrees(partial.owned)
+        shared = partial.claimed | partial.chosen & self.tree.cores_and_gpus
         drawn = sorted(entry for entry in solution.drawn.items() if not taken >> entry[0] & 1)
-        return Hold(taken, solution.partial.claimed & ~taken, tuple(drawn))
+        return Hold(taken, shared & ~taken, tuple(drawn))
 
     def room(self, kind: str, scope: int, partial: Partial) -> int:
         """An upper bound on how much of a type can be had below a vertex."""
@@ -174,6 +174,7 @@ class Search:
     def _likeness(self, vertex: int, partial: Partial, untouched: bool) -> Hashable:
         """A key that is equal for vertices that can be swapped without changing the rest of the search."""
         tree = self.tree
+        self.budget.spend(len(self.request.ids) / 16)
         named = [tree.select(kind, ids) for (kind, _), ids in self.request.ids.items()]
         if not untouched and (partial.chosen >> vertex & 1 or not self._is_leaf(vertex)):
             return vertex

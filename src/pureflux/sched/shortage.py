@@ -20,7 +20,7 @@ def explain(search: ClusterSearch) -> str:
     request = search.request
     if not request.allowed and request.constraint:
         return f"no node meets the constraint {request.constraint}"
-    reason = next(_reasons(search), "each of its parts fits, but they do not fit together")
+    reason = next(_reasons(search))
     if request.allowed != request.graph.ranks:
         allowed, nodes = request.allowed.bit_count(), request.graph.ranks.bit_count()
         return f"{reason} (the constraint {request.constraint} allows {allowed} of {nodes} nodes)"
@@ -41,8 +41,10 @@ def _reasons(search: ClusterSearch) -> Iterator[str]:
                 yield from _too_large(search, want)
         for task in form.tasks:
             yield from _too_many(search, task)
+        verdict = "each fits alone, but they do not fit together"
     except Undecided:
-        yield "its parts do not fit as they are arranged"
+        verdict = "the cluster has enough in all, but not arranged like that"
+    yield f"needs {show(' and '.join(_part(request, task) for task in form.tasks))}; {verdict}"
 
 
 def _short_in_all(request: Request, kind: str, needed: int, had: int) -> str:
@@ -87,7 +89,13 @@ def _too_many(search: ClusterSearch, task: Task) -> Iterator[str]:
         if want.kind is Kind.POOL:
             yield _short_in_all(request, want.type, task.total, most)
         else:
-            yield f"needs {task.total} of {show(_shape(request, want))}, but the cluster has room for {most}"
+            yield f"needs {show(_part(request, task))}, but the cluster has room for {most}"
+
+
+def _part(request: Request, task: Task) -> str:
+    if task.want.kind is Kind.POOL:
+        return _amount(request, task.want.type, task.total)
+    return f"{task.total} of {_shape(request, task.want)}"
 
 
 def _shape(request: Request, want: Want, count: int = 1) -> str:

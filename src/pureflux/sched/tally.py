@@ -34,11 +34,3 @@ class Tally:
 
     def total(self, nodes: int) -> int:
         return sum((digit & nodes).bit_count() << place for place, digit in enumerate(self._digits) if digit)
-
-    def largest(self, nodes: int) -> int:
-        largest = 0
-        for digit in reversed(self._digits):
-            having = nodes & digit
-            largest = largest << 1 | bool(having)
-            nodes = having or nodes
-        return largest
