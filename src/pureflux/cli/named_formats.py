@@ -78,6 +78,6 @@ def _load(path: str) -> object:
         import tomllib
 
         return tomllib.loads(data.decode("utf-8-sig"))
-    from pureflux.formats import document
+    from pureflux.formats.document import load
 
-    return document.load(data)
+    return load(data)

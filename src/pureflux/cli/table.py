@@ -37,8 +37,8 @@ class Field(msgspec.Struct, frozen=True):
     heading: str
     #: Takes the value from a row. By default it is the row's attribute of the field's name.
     get: Callable[[Any], Any] | None = None
-    #: The value is a dict, whose keys may follow the field's name after dots.
-    nested: bool = False
+    #: Set for a dict, whose keys may follow the field's name after dots: what their headings start with.
+    key_heading: str | None = None
 
 
 class Table:
@@ -92,12 +92,14 @@ class Table:
         field = self._fields.get(base)
         if isinstance(field, str):
             field = Field(field)
-        if field is None or (keys and not field.nested):
+        if field is None or (keys and field.key_heading is None):
             raise FormatError(f"Unknown format field: {printable(name) or '{}'}; {self._hint(name)}")
         self.names.add(base)
         get = field.get or operator.attrgetter(base)
-        if field.nested:
-            return printable(name).upper() if keys else field.heading, lambda row: _descend(get(row), keys)
+        if keys:
+            return printable(f"{field.key_heading}{'.'.join(keys).upper()}"), lambda row: _descend(
+                get(row), keys
+            )
         return field.heading, get
 
     def _hint(self, name: str) -> str:

@@ -1,6 +1,7 @@
 """Text on its way to a terminal."""
 
 import argparse
+import itertools
 import os
 import re
 import sys
@@ -8,6 +9,7 @@ from typing import Final
 
 # Control characters, line separators, the marks that reorder text, and bytes that were not UTF-8.
 _UNSAFE: Final = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_WHEN: Final = ("always", "never", "auto")
 
 
 def printable(text: str) -> str:
@@ -17,16 +19,30 @@ def printable(text: str) -> str:
     return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text)
 
 
+def printable_json(text: str) -> str:
+    """Like `printable`, but JSON keeps its meaning, and lines stay lines."""
+    return re.sub(_UNSAFE, lambda match: match[0] if match[0] == "\n" else f"\\u{ord(match[0]):04x}", text)
+
+
 def add_color_option(parser: argparse.ArgumentParser, *short: str) -> None:
     parser.add_argument(
         *short,
         "--color",
         nargs="?",
         const="always",
-        choices=("always", "never", "auto"),
+        choices=_WHEN,
         metavar="WHEN",
         help="color the output: always, never or auto (the default)",
     )
+
+
+def with_color_spelled_out(argv: list[str]) -> list[str]:
+    """Keep a bare --color, or an -L that ends a group of flags, from taking an operand as its value."""
+    spelled = list(argv)
+    for index, (word, following) in enumerate(itertools.pairwise(argv)):
+        if following not in _WHEN and re.fullmatch(r"--color|-[FHWqv]*L", word):
+            spelled[index] += "=always" if word == "--color" else "always"
+    return spelled
 
 
 def use_color(when: str | None) -> bool:

@@ -1,0 +1,27 @@
+"""flux job"""
+
+from typing import Final
+
+from pureflux.cli.parsing import dispatch
+
+COMMANDS: Final = {
+    "submit": "queue a job from a JSON jobspec",
+    "attach": "show a job's output, and pass it input and signals",
+    "status": "wait for jobs, and exit with their largest exit code",
+    "wait-event": "wait for an event of a job",
+    "eventlog": "print a job's events",
+    "info": "print a key of a job's record, such as R or jobspec",
+    "id": "convert job IDs to another form",
+    "last": "print the IDs of your latest jobs",
+    "taskmap": "say which tasks run on which nodes",
+    "kill": "send a signal to running jobs",
+    "killall": "send a signal to all of a user's running jobs",
+    "urgency": "hold, release or reorder a pending job",
+    "memo": "attach notes to a job",
+    "timeleft": "print the time until a job's limit",
+    "stats": "count jobs by state and result",
+}
+
+
+def main(argv: list[str]) -> int:
+    return dispatch("flux job", __name__, COMMANDS, argv)

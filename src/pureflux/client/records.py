@@ -1,0 +1,36 @@
+"""Reads a job's record through the job-info service (RFC 41)."""
+
+import errno
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from pureflux.formats import eventlog
+from pureflux.formats.eventlog import Event
+from pureflux.protocol.connection import Connection
+from pureflux.protocol.jobs import LOOKUP_CURRENT, WATCH_WAITCREATE, EventlogWatch, Lookup, WatchedEvent
+
+
+def read_key(connection: Connection, id: int, key: str, *, current: bool = False) -> str:
+    """With `current`, the jobspec and R have the updates of the job's eventlog applied."""
+    flags = LOOKUP_CURRENT if current and key in ("jobspec", "R") else 0
+    return str(connection.call("job-info.lookup", Lookup(id, [key], flags), dict[str, Any])[key])
+
+
+def watch_events(
+    connection: Connection,
+    id: int,
+    path: str = "eventlog",
+    *,
+    wait_create: bool = False,
+    timeout: float | None = None,
+) -> Iterator[Event]:
+    """Yield an eventlog's events, past ones first, until it ends. `timeout` is for the whole watch."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    request = EventlogWatch(id, path, WATCH_WAITCREATE if wait_create else 0)
+    matchtag = connection.request("job-info.eventlog-watch", request, streaming=True)
+    while True:
+        response = connection.receive(matchtag, timeout=deadline and deadline - time.monotonic())
+        if response.number == errno.ENODATA:
+            return
+        yield eventlog.decode_event(response.result(WatchedEvent).event)
