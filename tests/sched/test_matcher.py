@@ -90,6 +90,12 @@ def test_the_use_cases_of_rfc_14(request_, nodes, cores, slots):
         ("node/socket=2/[core;memory=4{unit:GB}]", "slot/[core;memory=7]", "rank0/core0"),
         ("node/gpu=2/vram=8{unit:GB}", "slot=2/gpu{-x}/vram=4", "rank0/gpu0"),
         ("[node/[core;gpu];node/core]", "[slot{a}/node;slot{b}/gpu]", "rank0/gpu0 rank1/core0"),
+        ("node=2/core", '[slot{a}/node{id:"0-1"};slot{b}/node{id:"0"}]', "rank[0-1]/core0"),
+        (
+            "room/[rack/node=2/core;node/core]",
+            "[room/slot{a}/node/core;rack/slot{b}/node=2]",
+            "rank[0-2]/core0",
+        ),
         ("node=999/core=10", "[slot=1998{a}/core=3;slot=1998{b}/core=2]", "rank[0-998]/core[0-9]"),
     ],
 )
