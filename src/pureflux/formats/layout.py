@@ -106,9 +106,8 @@ def nodeids_from_taskmap(text: str, nnodes: int, ntasks: int) -> list[int]:
     """The node of each task, from an RFC 34 map in any form."""
     taskmap = TaskMap.decode(text)
     if (taskmap.total, taskmap.nnodes) != (ntasks, nnodes):
-        raise FormatError(
-            f"the map has {taskmap.total} tasks on {taskmap.nnodes} nodes, but the job has {ntasks} on {nnodes}"
-        )
+        found = f"{taskmap.total} tasks on {taskmap.nnodes} nodes"
+        raise FormatError(f"the map has {found}, but the job has {ntasks} on {nnodes}")
     return taskmap.nodeids()
 
 

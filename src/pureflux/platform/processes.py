@@ -1,16 +1,14 @@
-"""The tree of processes below this one: finding them, killing them and collecting their statuses."""
+"""The tree of processes below this one: finding them and killing them."""
 
-import asyncio
 import contextlib
 import ctypes
 import os
 import signal
 import time
 from collections.abc import Callable, Iterable
-from typing import ClassVar, Final, NamedTuple
+from typing import Final, NamedTuple
 
 _PR_SET_CHILD_SUBREAPER: Final = 36
-_UNCLAIMED_STATUSES: Final = 4096
 _KILL_POLL_SECONDS: Final = 0.002
 
 #: Whether the kernel lists each thread's children. Without that, all of /proc must be read.
@@ -80,6 +78,10 @@ def trees(roots: Iterable[int]) -> list[Process]:
     return list(found.values())
 
 
+def descendants(pid: int) -> list[int]:
+    return [process.pid for process in trees([pid])[1:]]
+
+
 def send_signal(pid: int, signum: int) -> None:
     """Signal a process, or the group -`pid`, if it is still there and ours to signal."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -89,64 +91,9 @@ def send_signal(pid: int, signum: int) -> None:
 def kill_descendants(timeout: float = 5.0) -> None:
     """Kill and reap every process below this subreaper. It blocks, for `timeout` at most."""
     deadline = time.monotonic() + timeout
-    while Reaper.collect() and time.monotonic() < deadline:
-        for process in trees([os.getpid()])[1:]:
-            send_signal(process.pid, signal.SIGKILL)
-        time.sleep(_KILL_POLL_SECONDS)
-
-
-class Reaper:
-    """Collects the wait status of every child, strays too. Make it in the main thread.
-
-    Children belong to the whole process, so all its Reapers share one table, and nothing else may wait.
-    """
-
-    _watchers: ClassVar[dict[int, Callable[[int], None]]] = {}
-    #: The status and time of recent exits that nobody watched. A thread may be about to report the spawn.
-    _unclaimed: ClassVar[dict[int, tuple[int, float]]] = {}
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        # uvloop refuses a handler of its own for SIGCHLD, but wakes for any signal that Python handles.
-        signal.signal(signal.SIGCHLD, self._child_exited)
-        signal.siginterrupt(signal.SIGCHLD, False)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
-        self._child_exited()
-
-    def watch(self, pid: int, callback: Callable[[int], None], *, spawned_after: float | None = None) -> None:
-        """Call back with a child's wait status.
-
-        If the loop has run since the spawn, give a time.monotonic() from before it. A child that has been
-        reaped in between is then reported at once.
-        """
-        status, reaped = self._unclaimed.pop(pid, (0, 0.0))
-        if spawned_after is not None and reaped >= spawned_after:
-            callback(status)
-        else:
-            self._watchers[pid] = callback
-
-    @classmethod
-    def watches(cls, pid: int) -> bool:
-        return pid in cls._watchers
-
-    @classmethod
-    def collect(cls) -> bool:
-        """Reap the children that have exited. Return whether any child is left."""
-        while True:
-            try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
-            except ChildProcessError:
-                return False
-            if not pid:
-                return True
-            if callback := cls._watchers.pop(pid, None):
-                callback(status)
-            else:
-                cls._unclaimed.pop(pid, None)
-                cls._unclaimed[pid] = status, time.monotonic()
-                if len(cls._unclaimed) > _UNCLAIMED_STATUSES:
-                    del cls._unclaimed[next(iter(cls._unclaimed))]
-
-    def _child_exited(self, *_: object) -> None:
-        if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self.collect)
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                for pid in descendants(os.getpid()):
+                    send_signal(pid, signal.SIGKILL)
+                time.sleep(_KILL_POLL_SECONDS)

@@ -1,0 +1,132 @@
+"""The node agent: a resident process that holds the shells of many jobs, so that a job starts no Python."""
+
+import asyncio
+import contextlib
+import gc
+import json
+import os
+import signal
+import sys
+import time
+from typing import Final
+
+import msgspec
+import uvloop
+
+from pureflux.formats.jobspec import Jobspec
+from pureflux.formats.sweep import Template
+from pureflux.launch import scratch, wire
+from pureflux.launch.host import Host
+from pureflux.launch.plan import Planner
+from pureflux.launch.shell import Shell
+from pureflux.platform import processes, spawning
+from pureflux.protocol.asynchronous import AsyncConnection
+from pureflux.protocol.connection import LOCAL_SCHEME, connect
+from pureflux.protocol.message import Message
+
+#: After this many bytes of reports the agent asks to be told when they are on disk.
+_SYNC_BYTES: Final = 1 << 20
+#: With this many not yet on disk, it stops reading the tasks' output.
+_UNSYNCED_BYTES: Final = 8 << 20
+_BROKER_EXIT_SECONDS: Final = 2.0
+_YOUNG_OBJECTS_PER_COLLECTION: Final = 5000
+
+
+class Agent:
+    def __init__(self, settings: wire.AgentSettings, connection: AsyncConnection) -> None:
+        self.shells: dict[int, Shell] = {}
+        self._connection = connection
+        self.host = Host(settings, self._report)
+        self._reports = wire.Batcher[wire.Report](
+            lambda batch: connection.calls.notify(wire.REPORTS_TOPIC, batch)
+        )
+        self._planners: dict[int, Planner] = {}
+        self._bytes_since_sync = 0
+        self._unsynced_bytes = 0
+        connection.calls.request(wire.ORDERS_TOPIC, wire.AgentName(settings.name), self._obey, streaming=True)
+
+    def _obey(self, response: Message) -> None:
+        if response.number or not isinstance(response.payload, bytes):
+            self._connection.transport.abort()
+            return
+        for order in wire.decode_orders(response.payload):
+            match order:
+                case wire.Start():
+                    self.shells[order.id] = Shell(self.host, order, self._planners[order.template])
+                case wire.Define():
+                    template = Template(Jobspec.decode(order.jobspec), order.paths)
+                    self._planners[order.template] = Planner(template, self.host.settings)
+                case wire.Forget():
+                    del self._planners[order.template]
+                case wire.Kill() if shell := self.shells.get(order.id):
+                    shell.kill(order.signum)
+                case wire.Terminate() if shell := self.shells.get(order.id):
+                    shell.terminate(order.signum)
+                case wire.Feed() if shell := self.shells.get(order.id):
+                    shell.feed(order)
+
+    def _report(self, report: wire.Report, size: int) -> None:
+        self._reports.add(report, size)
+        if type(report) is wire.Finished:
+            del self.shells[report.id]
+        self._bytes_since_sync += size
+        if self._bytes_since_sync >= _SYNC_BYTES:
+            self._sync()
+
+    def _sync(self) -> None:
+        size, self._bytes_since_sync = self._bytes_since_sync, 0
+        self._reports.flush()
+        self._connection.calls.request(wire.SYNC_TOPIC, None, lambda _: self._count_unsynced(-size))
+        self._count_unsynced(size)
+
+    def _count_unsynced(self, change: int) -> None:
+        self._unsynced_bytes += change
+        self.host.valve.set(self._unsynced_bytes < _UNSYNCED_BYTES)
+
+
+async def _serve(settings: wire.AgentSettings) -> None:
+    """Work until the broker is gone, and leave nothing behind."""
+    loop = asyncio.get_running_loop()
+    tmpdirs: list[str] = []
+    with contextlib.suppress(OSError):
+        _, connection = await loop.create_unix_connection(AsyncConnection, sock=connect(settings.node.uri))
+        agent = Agent(settings, connection)
+        await connection.closed.wait()
+        tmpdirs = [shell.tmpdir for shell in agent.shells.values()]
+        agent.host.spawner.close()
+    processes.kill_descendants()
+    for tmpdir in tmpdirs:
+        scratch.remove(tmpdir)
+    if settings.node.temporary_rundir and _broker_is_gone(settings):
+        _remove_rundir(settings)
+    os._exit(0)  # worker threads may hang
+
+
+def _broker_is_gone(settings: wire.AgentSettings) -> bool:
+    """A broker that lives, and has only dropped us, still needs its run directory."""
+    deadline = time.monotonic() + _BROKER_EXIT_SECONDS
+    while os.getppid() == settings.broker_pid:  # a dying process closes its sockets before it is gone
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.002)
+    return True
+
+
+def _remove_rundir(settings: wire.AgentSettings) -> None:
+    scratch.remove(settings.node.rundir)
+    # A socket whose path would have been too long has a folder of its own.
+    socket = settings.node.uri.removeprefix(LOCAL_SCHEME)
+    with contextlib.suppress(OSError):
+        os.unlink(socket)
+        os.rmdir(os.path.dirname(socket))
+
+
+def main() -> None:
+    settings = msgspec.convert(json.loads(sys.argv[-1]), wire.AgentSettings)
+    spawning.reset_signals()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    processes.become_subreaper()
+    os.chdir("/")
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS_PER_COLLECTION)
+    uvloop.run(_serve(settings))

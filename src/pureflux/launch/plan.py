@@ -1,0 +1,164 @@
+"""All that can be worked out about a job's tasks before it starts. The jobs of a sweep share it."""
+
+import os
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Final, NamedTuple
+
+from msgspec import Struct
+
+from pureflux.formats import idset, layout
+from pureflux.formats.errors import FormatError, shown
+from pureflux.formats.jobspec import Jobspec
+from pureflux.formats.layout import Placement
+from pureflux.formats.limits import MAX_DOCUMENT_BYTES
+from pureflux.formats.resource_set import ResourceSet
+from pureflux.formats.sweep import Template
+from pureflux.formats.taskmap import TaskMap
+from pureflux.launch import binding
+from pureflux.launch.mustache import Node
+from pureflux.launch.options import Options
+from pureflux.launch.wire import AgentSettings
+from pureflux.platform import spawning
+
+#: How many tasks the plans kept for one template may have in all.
+_CACHED_TASKS: Final = 1024
+
+
+class Severity(IntEnum):
+    """The levels of RFC 24's log events that the shell uses."""
+
+    FATAL = 0
+    WARN = 4
+    NOTICE = 5
+    DEBUG = 7
+
+
+class Note(NamedTuple):
+    severity: Severity
+    text: str
+
+
+class TaskPlan(Struct, frozen=True):
+    placement: Placement
+    cpus: frozenset[int] | None
+    #: None unsets one.
+    variables: dict[str, str | None]
+
+
+class Plan:
+    """Raises FormatError. It reads the hostfile if there is one, so it may block."""
+
+    def __init__(
+        self, jobspec: Jobspec, options: Options, resources: ResourceSet, settings: AgentSettings, cwd: str
+    ) -> None:
+        self.notes = [Note(Severity.WARN, text) for text in options.warnings]
+        self.nodes = [Node(*node) for node in resources.nodes()]
+        self.placements = self._place(jobspec, options, resources, cwd)
+        self.taskmap = TaskMap.from_nodeids(task.nodeid for task in self.placements).to_document()
+        self.conditions = spawning.Conditions(self._limits(options, settings), options.oom_adjustment)
+        cpus = self._bind_cpus(options, settings)
+        gpu_variables = self._bind_gpus(options, settings)
+        self.tasks = [
+            TaskPlan(
+                task, cpus[task.rank], self._variables(jobspec, task, settings) | gpu_variables[task.rank]
+            )
+            for task in self.placements
+        ]
+
+    def _place(self, jobspec: Jobspec, options: Options, resources: ResourceSet, cwd: str) -> list[Placement]:
+        for entry, task in enumerate(jobspec.tasks):
+            if task.distribution and layout.read_distribution(task.distribution) is None:
+                text = f"tasks[{entry}].distribution: {shown(task.distribution)} is not block or cyclic[:N]"
+                self.notes.append(Note(Severity.WARN, f"{text}; using block"))
+        order = options.task_order
+        placements = layout.place(jobspec, resources, stride=order.stride)
+        try:
+            if order.manual is not None:
+                nodeids = layout.nodeids_from_taskmap(order.manual, resources.nnodes, len(placements))
+            elif order.hostfile is not None:
+                text = _read_hostfile(os.path.join(cwd, order.hostfile))
+                nodeids = layout.nodeids_from_hostfile(text, resources.hosts, len(placements))
+            else:
+                return placements
+            return layout.place(jobspec, resources, nodeids=nodeids)
+        except FormatError as error:
+            raise FormatError(f"shell option taskmap: {error}") from None
+
+    def _limits(self, options: Options, settings: AgentSettings) -> dict[int, int]:
+        limits = dict(settings.limits)
+        for name, value in options.limits.items():
+            limit = spawning.LIMITS[name]
+            most = spawning.hard_limit(limit)
+            if spawning.exceeds(value, most):
+                text = f"rlimit: {name} exceeds the hard limit, so it is set to that, {most}"
+                self.notes.append(Note(Severity.WARN, text))
+            limits[limit] = most if spawning.exceeds(value, most) else value
+        return limits
+
+    def _bind_cpus(self, options: Options, settings: AgentSettings) -> Sequence[frozenset[int] | None]:
+        affinity = options.cpu_affinity
+        sets = binding.cpus_of(self.placements, affinity, settings.node)
+        if affinity.verbose:
+            for rank, cpus in enumerate(sets):
+                shown_cpus = idset.encode(idset.from_ids(cpus)) if cpus else "unbound"
+                self.notes.append(Note(Severity.NOTICE, f"cpu-affinity: task {rank}: cpus: {shown_cpus}"))
+        return [None] * len(sets) if affinity.dry_run else sets
+
+    def _bind_gpus(self, options: Options, settings: AgentSettings) -> list[dict[str, str | None]]:
+        affinity = options.gpu_affinity
+        if affinity.mode == "off":
+            return [{}] * len(self.placements)
+        masks = binding.gpus_of(self.placements, affinity, settings.node)
+        if affinity.verbose:
+            for rank, mask in enumerate(masks):
+                text = f"gpu-affinity: task {rank}: gpus: {idset.encode(mask) or 'none'}"
+                self.notes.append(Note(Severity.NOTICE, text))
+        variables = {mask: binding.gpu_variables(mask, settings.node) for mask in set(masks)}
+        return [{} if affinity.dry_run else variables[mask] for mask in masks]
+
+    def _variables(self, jobspec: Jobspec, task: Placement, settings: AgentSettings) -> dict[str, str | None]:
+        return {
+            "FLUX_URI": settings.node.uri,
+            "FLUX_ENCLOSING_ID": os.environ.get("FLUX_JOB_ID"),
+            "FLUX_JOB_SIZE": str(len(self.placements)),
+            "FLUX_JOB_NNODES": str(len(self.nodes)),
+            "FLUX_TASK_RANK": str(task.rank),
+            "FLUX_TASK_LOCAL_ID": str(task.localid),
+            "FLUX_TASK_SLOT": jobspec.tasks[task.entry].slot,
+        }
+
+
+class Planner:
+    """Makes the options and plans of one template's jobs, and keeps those that the next job may share."""
+
+    def __init__(self, template: Template, settings: AgentSettings) -> None:
+        self.template = template
+        self._settings = settings
+        self._options_vary = any(path[:3] == ("attributes", "system", "shell") for path in template.paths)
+        self._options: Options | None = None
+        self._plans: dict[bytes, Plan] = {}
+
+    def options(self, jobspec: Jobspec) -> Options:
+        options = self._options
+        if options is None or self._options_vary:
+            options = self._options = Options(jobspec.shell_options)
+        return options
+
+    def plan(self, jobspec: Jobspec, options: Options, R: bytes, cwd: str) -> Plan:
+        if plan := self._plans.get(R):
+            return plan
+        plan = Plan(jobspec, options, ResourceSet.decode(R), self._settings, cwd)
+        if len(self._plans) * len(plan.tasks) >= _CACHED_TASKS:
+            self._plans = {}
+        if options.task_order.hostfile is None and len(plan.tasks) <= _CACHED_TASKS:
+            self._plans[R] = plan
+        return plan
+
+
+def _read_hostfile(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(MAX_DOCUMENT_BYTES)
+    except OSError as error:
+        raise FormatError(f"cannot read the hostfile {path}: {error.strerror}") from None

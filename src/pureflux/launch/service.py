@@ -1,0 +1,292 @@
+"""The exec service (RFC 32): it hands jobs to the node's agents, and keeps what they report."""
+
+import asyncio
+import errno
+import functools
+import itertools
+import math
+import os
+import signal
+import time
+from typing import Any, Final, Literal
+
+from pureflux.broker.endpoint import Endpoint, method, on_event
+from pureflux.broker.log import Level
+from pureflux.broker.router import Router
+from pureflux.formats import eventlog, idset, stdio, values
+from pureflux.formats.errors import FormatError
+from pureflux.formats.resource_set import Group, ResourceSet
+from pureflux.launch import wire
+from pureflux.launch.agents import AgentProcess
+from pureflux.launch.config import NodeConfig
+from pureflux.launch.mock import Mock, read_mock
+from pureflux.launch.pool import AgentPool
+from pureflux.protocol.execution import ExecHello, JobException, Signal, StartRequest, StartResponse
+from pureflux.protocol.message import Empty, Message
+from pureflux.store.records import JobRecords
+
+_NAME: Final = "job-exec"
+_RELEASE_ALL: Final = {"ranks": "all", "final": True}
+_LONGEST_INPUT_BYTES: Final = 16 << 20
+#: With this much not yet on disk, standard input waits.
+_INPUT_BACKLOG_BYTES: Final = 8 << 20
+#: The loop cannot time anything shorter.
+_TIMER_SECONDS: Final = 0.0005
+
+
+class _Job:
+    __slots__ = ("agent", "descriptors", "ending", "feeds", "id", "leader", "pids", "request", "timers")
+
+    def __init__(self, jobid: int, request: Message) -> None:
+        self.id = jobid
+        self.request = request
+        #: None for a mock job.
+        self.agent: AgentProcess | None = None
+        self.descriptors = 0
+        self.leader = 0
+        self.pids: list[int] = []
+        self.ending = False
+        self.timers: list[asyncio.TimerHandle] = []
+        #: The requests for standard input that wait for the tasks, by serial number.
+        self.feeds: dict[int, Message] = {}
+
+
+class ExecService:
+    def __init__(self, router: Router, records: JobRecords, config: NodeConfig) -> None:
+        self._records = records
+        self._loop = asyncio.get_running_loop()
+        self._endpoint = Endpoint(router, _NAME)
+        self._endpoint.serve(self)
+        self._endpoint.on_disconnect.append(self._disconnected)
+        self._pool = AgentPool(self._endpoint, config, self._agent_lost)
+        self._jobs: dict[int, _Job] = {}
+        self._serials = itertools.count()
+        self._clearing: set[asyncio.Task[None]] = set()
+        self._stopping = False
+
+    async def start(self) -> None:
+        self._pool.start()
+        await self._endpoint.calls.call("job-manager.exec-hello", ExecHello(_NAME), Empty)
+
+    async def stop(self) -> None:
+        """Return once the agents and all tasks are gone. Jobs that were still running have failed."""
+        self._stopping = True
+        await self._pool.stop()
+        await asyncio.gather(*self._clearing)
+        for job in list(self._jobs.values()):
+            self._abort(job, "the instance shut down", signal.SIGKILL)
+        await asyncio.sleep(0)  # the router delivers the last responses
+        self._endpoint.close()
+
+    @method("job-exec.start", manual=True)
+    def start_job(self, request: Message, payload: StartRequest) -> None:
+        if payload.id in self._jobs:
+            self._endpoint.log(Level.WARNING, f"job {payload.id} was started twice")
+            return
+        job = _Job(payload.id, request)
+        record = self._records.find(job.id)
+        if record is None or not record.active:
+            self._raise(job, "exec", "the job has no active record")
+            self._respond(job, "release", _RELEASE_ALL)
+            return
+        self._jobs[job.id] = job
+        if not record.has(wire.EXEC_EVENTLOG):
+            self._post(job, "init")
+        if payload.reattach:
+            done = self._records.read(record, wire.EXEC_EVENTLOG).endswith(b'"done"}\n')
+            self._raise(job, "exec", "the job was running when its broker stopped, and did not survive that")
+            self._release(job, logged=done)
+        elif self._stopping:
+            self._abort(job, "the instance is shutting down", None)
+        else:
+            try:
+                self._launch(job, payload)
+            except (FormatError, OSError) as error:
+                self._abort(job, str(error.strerror if isinstance(error, OSError) else error), 1 << 8)
+
+    @on_event("job-exception")
+    def exception_raised(self, event: Message, payload: JobException) -> None:
+        if payload.severity == 0 and (job := self._jobs.get(payload.id)):
+            self._terminate(job, signal.SIGTERM)
+
+    @on_event("shell-")
+    def signal_sent(self, event: Message, payload: Signal) -> None:
+        job = self._job_named(event.topic, "shell-", ".kill")
+        if job is None or payload.signum not in range(1, signal.NSIG):
+            return
+        if job.agent:
+            job.agent.orders.add(wire.Kill(job.id, payload.signum))
+        elif payload.signum == signal.SIGKILL:
+            self._finish(job, signal.SIGKILL)
+
+    @method(f"{wire.SHELL_SERVICE}*", manual=True)
+    def write_input(self, request: Message, payload: dict[str, Any]) -> None:
+        job = self._job_named(request.topic, wire.SHELL_SERVICE, ".stdin")
+        if job is None or job.agent is None:
+            raise OSError(errno.ENOSYS, f"No service matching {request.topic} is registered")
+        if payload.get("stream") != "stdin":
+            values.refuse(("stream",), "must be 'stdin'")
+        ranks = values.text(payload.get("rank"), ("rank",))
+        if ranks != "all":
+            idset.decode(ranks)
+        data = stdio.data_of(payload)
+        if len(data) > _LONGEST_INPUT_BYTES:
+            raise OSError(
+                errno.EMSGSIZE, f"send standard input in pieces of {_LONGEST_INPUT_BYTES >> 20} MiB at most"
+            )
+        serial = next(self._serials)
+        job.feeds[serial] = request
+        job.agent.orders.add(wire.Feed(job.id, serial, ranks, data, bool(payload.get("eof"))), len(data))
+
+    @method(wire.ORDERS_TOPIC, manual=True)
+    def agent_connected(self, request: Message, payload: wire.AgentName) -> None:
+        self._pool.named(payload.name).connected(request)
+
+    @method(wire.SYNC_TOPIC)
+    def agent_synced(self, request: Message) -> asyncio.Future[None]:
+        return self._records.journal.written()
+
+    @method(wire.REPORTS_TOPIC)
+    def agent_reported(self, request: Message) -> None:
+        agent = self._pool.linked(request.sender)
+        if agent is None or not isinstance(request.payload, bytes):
+            raise OSError(errno.EPERM, "only a node agent may report")
+        for report in wire.decode_reports(request.payload):
+            if (job := self._jobs.get(report.id)) is None:
+                continue
+            if type(report) is wire.Append:
+                self._records.append(job.id, report.key, report.events)
+            elif type(report) is wire.Finished:
+                self._post(job, "shell-exit", {"rank": job.leader, "wait_status": report.status})
+                self._finish(job, report.status)
+            elif type(report) is wire.Spawned:
+                job.pids = report.pids
+            elif type(report) is wire.Fed:
+                self._confirm_input(job.feeds.pop(report.serial), wanted=report.wanted)
+            elif type(report) is wire.Failed:
+                self._raise(job, "exec", report.note)
+
+    def _launch(self, job: _Job, start: StartRequest) -> None:
+        template, resources = start.jobspec.template, start.R
+        mock = read_mock(template.jobspec.system)
+        if mock is None:
+            agent, job.descriptors = self._pool.assign(job.id, template.jobspec, resources)
+            job.agent, job.leader = agent, (resources.ranks & -resources.ranks).bit_length() - 1
+            row, R = start.jobspec.values, _timeless(resources)
+            order = wire.Start(job.id, agent.number_of(template), row, R, resources.expiration)
+            agent.orders.add(order, len(R) + sum(map(len, row)))
+        self._post(job, "starting")
+        self._respond(job, "start", {})
+        if resources.expiration:
+            job.timers.append(self._loop.call_later(resources.expiration - time.time(), self._expire, job))
+        if mock:
+            self._run_mock(job, mock, limited=bool(resources.expiration))
+
+    def _run_mock(self, job: _Job, mock: Mock, *, limited: bool) -> None:
+        seconds = mock.seconds if mock.seconds is not None else math.inf if limited else 0.0
+        if mock.exception:
+            self._abort(job, mock.exception, signal.SIGTERM)
+        elif seconds < _TIMER_SECONDS:
+            self._finish(job, mock.status)
+        elif seconds < math.inf:
+            job.timers.append(self._loop.call_later(seconds, self._finish, job, mock.status))
+
+    def _expire(self, job: _Job) -> None:
+        if not job.ending:
+            self._raise(job, "timeout", "resource allocation expired")
+            self._terminate(job, signal.SIGALRM)
+
+    def _terminate(self, job: _Job, signum: int) -> None:
+        if job.agent is None:
+            self._finish(job, signum)
+        elif not job.ending:
+            job.ending = True
+            job.agent.orders.add(wire.Terminate(job.id, signum))
+
+    def _abort(self, job: _Job, note: str, status: int | None) -> None:
+        self._raise(job, "exec", note)
+        if status is None:
+            self._release(job)
+        else:
+            self._finish(job, status)
+
+    def _finish(self, job: _Job, status: int) -> None:
+        context = {"status": int(status)}
+        self._post(job, "complete", context)
+        self._respond(job, "finish", context)
+        self._release(job)
+
+    def _release(self, job: _Job, *, logged: bool = False) -> None:
+        del self._jobs[job.id]
+        for timer in job.timers:
+            timer.cancel()
+        for request in job.feeds.values():
+            self._confirm_input(request, wanted=False)
+        if job.agent:
+            self._pool.release(job.agent, job.id, job.descriptors)
+        if not logged:
+            self._post(job, "done")
+        self._respond(job, "release", _RELEASE_ALL)
+
+    def _confirm_input(self, request: Message, *, wanted: bool) -> None:
+        journal = self._records.journal
+        if not wanted:
+            self._endpoint.fail(request, errno.ENOSYS, "the job does not read its standard input any more")
+        elif journal.backlog > _INPUT_BACKLOG_BYTES:
+            journal.when_written(lambda: self._endpoint.respond(request))
+        else:
+            self._endpoint.respond(request)
+
+    def _disconnected(self, sender: str) -> None:
+        if agent := self._pool.linked(sender):
+            agent.kill()
+
+    def _agent_lost(self, agent: AgentProcess, status: int) -> None:
+        note = "the instance shut down"
+        if not self._stopping:
+            code = os.waitstatus_to_exitcode(status)
+            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            note = f"the node agent {'died' if agent.link else 'could not start'} ({cause})"
+            self._endpoint.log(Level.ERR, note)
+        if agent.jobs:
+            task = self._endpoint.spawn(
+                self._fail_jobs([self._jobs[jobid] for jobid in sorted(agent.jobs)], note)
+            )
+            self._clearing.add(task)
+            task.add_done_callback(self._clearing.discard)
+
+    async def _fail_jobs(self, jobs: list[_Job], note: str) -> None:
+        try:
+            await self._pool.clear_up({job.id: job.pids for job in jobs})
+        finally:
+            for job in jobs:
+                self._abort(job, note, signal.SIGKILL)
+
+    def _job_named(self, topic: str, prefix: str, suffix: str) -> _Job | None:
+        digits = topic.removeprefix(prefix).removesuffix(suffix)
+        return self._jobs.get(int(digits)) if digits.isdecimal() and topic.endswith(suffix) else None
+
+    def _post(self, job: _Job, name: str, context: dict[str, Any] | None = None) -> None:
+        self._records.append(job.id, wire.EXEC_EVENTLOG, eventlog.encode(time.time(), name, context))
+
+    def _raise(self, job: _Job, kind: str, note: str) -> None:
+        self._respond(job, "exception", {"severity": 0, "type": kind, "note": note})
+
+    def _respond(
+        self, job: _Job, kind: Literal["start", "finish", "exception", "release"], data: dict[str, Any]
+    ) -> None:
+        self._endpoint.respond(job.request, StartResponse(job.id, kind, data))
+
+
+def _timeless(resources: ResourceSet) -> bytes:
+    """R with only what decides where tasks run."""
+    if resources.scheduling is None and len(resources.hosts) == 1:
+        return _encode_small(resources.groups, resources.hosts, resources.nslots)
+    return ResourceSet(
+        resources.groups, resources.hosts, nslots=resources.nslots, scheduling=resources.scheduling
+    ).encode()
+
+
+@functools.lru_cache(maxsize=1024)
+def _encode_small(groups: tuple[Group, ...], hosts: tuple[str, ...], nslots: int | None) -> bytes:
+    return ResourceSet(groups, hosts, nslots=nslots).encode()

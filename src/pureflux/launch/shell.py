@@ -1,0 +1,384 @@
+"""A job's shell: it starts the tasks, carries their I/O and signals, and sees that nothing outlives them."""
+
+import asyncio
+import contextlib
+import functools
+import math
+import os
+import signal
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, Final
+
+from pureflux.formats import eventlog, idset, size, stdio
+from pureflux.launch import scratch, wire
+from pureflux.launch.host import Host
+from pureflux.launch.input import Input
+from pureflux.launch.output import Outlet, OutputLog
+from pureflux.launch.plan import Planner, Severity
+from pureflux.launch.starter import LaunchError, Setup, Starter, Task
+from pureflux.platform.processes import Process, send_signal
+
+#: How long a job that is being ended waits for a spawn in progress, which may never return.
+_SPAWN_PATIENCE_SECONDS: Final = 0.5
+#: How long a process may take to die of SIGKILL before the job finishes without it.
+_KILL_PATIENCE_SECONDS: Final = 10.0
+_FIRST_POLL_SECONDS: Final = 0.001
+_LONGEST_POLL_SECONDS: Final = 0.1
+_INPUT_HEADER: Final = stdio.header_context({"stdin": 1})
+
+
+class Shell:
+    """Its last report is `Finished`."""
+
+    def __init__(self, host: Host, order: wire.Start, planner: Planner) -> None:
+        self.tmpdir = wire.tmpdir_of(host.settings.node.rundir, order.id)
+        self._host = host
+        self._id = order.id
+        self._expiration = order.expiration
+        self._family = host.tracker.enrol(self.tmpdir)
+        self._starter = Starter(host, order, planner, self.tmpdir, self.fail)
+        self._starting = True
+        #: Orders that came before all tasks were there to get them.
+        self._deferred: list[Callable[[], None]] = []
+        self._setup: Setup | None = None
+        self._log: OutputLog | None = None
+        self._input = Input(host, order.id, self.fail)
+        self._input_bytes = 0
+        self._running: dict[int, Task] = {}
+        self._pids: list[int] = []
+        self._outlets: list[Outlet] = []
+        self._first_exit: tuple[Task, int] | None = None
+        self._worst_code = 0
+        #: The exit code of a job that the shell itself has failed.
+        self._failure_code: int | None = None
+        self._ending_signal = 0
+        self._timers: list[asyncio.TimerHandle] = []
+        self._sweeper: asyncio.Task[None] | None = None
+        self._closing = False
+        self._unclosed_files = 0
+        self._finished = False
+        host.workers.submit(self._start_in_thread)
+
+    def kill(self, signum: int) -> None:
+        if self._starting:
+            self._deferred.append(lambda: self.kill(signum))
+        else:
+            self._signal_tasks(signum)
+
+    def terminate(self, signum: int) -> None:
+        if self._ending_signal or self._finished:
+            return
+        self._ending_signal = signum
+        self._starter.called_off = True
+        self._signal_tasks(signum)
+        self._after(self._host.settings.node.kill_timeout, self._force)
+        if self._starting:
+            self._after(_SPAWN_PATIENCE_SECONDS, self._stop_waiting_for_starter)
+
+    def fail(self, note: str, code: int = 1) -> None:
+        if self._failure_code is None and not self._finished:
+            note = note.encode(errors="backslashreplace").decode()
+            self._failure_code = code
+            self._say(Severity.FATAL, note)
+            self._host.report(wire.Failed(self._id, note), len(note))
+            self.terminate(signal.SIGTERM)
+
+    def feed(self, order: wire.Feed) -> None:
+        if self._starting:
+            self._deferred.append(lambda: self.feed(order))
+            return
+        self._input_bytes += len(order.data)
+        if self._setup is None or self._setup.options.input_path is not None or self._closing:
+            self._host.report(wire.Fed(self._id, order.serial, False), 0)
+        elif self._input_bytes > (limit := self._setup.options.input_limit):
+            self.fail(f"stdin exceeds {size.encode(int(limit))} limit; give it as a file, with --input=FILE")
+        else:
+            self._post(wire.INPUT, "data", stdio.data_context("stdin", order.ranks, order.data, order.eof))
+            self._input.feed(order)
+
+    def _start_in_thread(self) -> None:
+        hand_over = self._host.loop.call_soon_threadsafe
+        failure = None
+        try:
+            for task in self._starter.start_tasks():
+                hand_over(self._task_started, task)
+        except LaunchError as error:
+            failure = error
+        except Exception as error:
+            traceback.print_exc()
+            failure = LaunchError(f"internal error while starting the job: {error!r}")
+        hand_over(self._starter_returned, failure)
+
+    def _task_started(self, task: Task) -> None:
+        if not self._starting:
+            _discard(task)
+            return
+        log = self._log or self._open_logs()
+        self._running[task.pid] = task
+        self._pids.append(task.pid)
+        self._host.tracker.add_session(self._family, task.pid)
+        self._debug(f"task {task.placement.rank} started as pid {task.pid}")
+        if task.stdin is not None:
+            self._input.add_task(task.placement.rank, task.stdin)
+        for outlet in task.outlets:
+            outlet.start(self._host, log)
+        self._outlets += task.outlets
+        if self._ending_signal:
+            send_signal(-task.pid, self._ending_signal)
+        on_exit = functools.partial(self._task_exited, task)
+        self._host.reaper.watch(task.pid, on_exit, spawned_after=task.spawned_after)
+
+    def _starter_returned(self, failure: LaunchError | None) -> None:
+        if not self._starting:
+            for file in self._starter.files.values():
+                file.close(lambda: None)
+            self._host.workers.submit(lambda: scratch.remove(self.tmpdir))
+            return
+        if self._log is None:
+            self._open_logs()
+        self._starting = False
+        if failure and not self._ending_signal:
+            self.fail(str(failure), failure.code)
+        elif self._setup and len(self._pids) == len(self._setup.plan.tasks):
+            self._post(wire.EXEC_EVENTLOG, "shell.start", {"taskmap": self._setup.plan.taskmap})
+            self._set_warning_signal(self._setup)
+        else:
+            self._worst_code = max(self._worst_code, 128 + self._ending_signal)
+        if self._running:
+            self._host.report(wire.Spawned(self._id, self._pids), 0)
+        if self._first_exit:
+            self._note_first_exit(*self._first_exit)
+        for order in self._deferred:
+            order()
+        self._deferred.clear()
+        self._wind_up_if_idle()
+
+    def _stop_waiting_for_starter(self) -> None:
+        if self._starting:
+            self._starting = False
+            self._say(Severity.WARN, "the job was still opening its files or starting a task")
+            self._worst_code = max(self._worst_code, 128 + self._ending_signal)
+            self._wind_up_if_idle()
+
+    def _open_logs(self) -> OutputLog:
+        """Take over what the starter has made, unless it is still at work on that."""
+        setup = self._setup = self._starter.setup if self._starting else None
+        if setup is None:
+            self._log = OutputLog(self._host, self._id, 0, math.inf)
+            return self._log
+        options, nodes, ntasks = setup.options, setup.plan.nodes, len(setup.plan.tasks)
+        log = self._log = OutputLog(self._host, self._id, ntasks, options.output_limit)
+        for name, stream in ("stdout", options.stdout), ("stderr", options.stderr):
+            if stream.type != "kvs":
+                context = {"stream": name, "rank": idset.encode((1 << ntasks) - 1, brackets=True)}
+                log.post(
+                    "redirect", context | ({"path": setup.tags.render(stream.path)} if stream.path else {})
+                )
+        self._post(wire.INPUT, "header", _INPUT_HEADER)
+        if options.input_path is not None:
+            path = setup.tags.render(options.input_path)
+            self._post(wire.INPUT, "redirect", {"stream": "stdin", "rank": "all", "path": path})
+        for note in self._starter.notes:
+            self._say(*note)
+        service = f"{wire.SHELL_SERVICE}{self._id}"
+        context_of_init = {"service": service, "leader-rank": nodes[0].rank, "size": len(nodes)}
+        self._post(wire.EXEC_EVENTLOG, "shell.init", context_of_init)
+        return log
+
+    def _set_warning_signal(self, setup: Setup) -> None:
+        if setup.options.warning_signal and self._expiration:
+            signum, timeleft = setup.options.warning_signal
+            self._after(
+                max(self._expiration - timeleft - time.time(), 0), lambda: self._warn_of_limit(signum)
+            )
+
+    def _warn_of_limit(self, signum: int) -> None:
+        name = f"signal {signum}"
+        with contextlib.suppress(ValueError):
+            name = signal.Signals(signum).name
+        left = self._expiration - time.time()
+        self._say(Severity.NOTICE, f"signal: job will expire in {left:.1f}s, sending {name} to job")
+        self._signal_tasks(signum)
+
+    def _task_exited(self, task: Task, status: int) -> None:
+        if self._running.pop(task.pid, None) is None:
+            return
+        self._input.close_task(task.placement.rank)
+        self._worst_code = max(self._worst_code, _exit_code(status))
+        self._debug(f"task {task.placement.rank} complete status={_exit_code(status)}")
+        if self._first_exit is None:
+            self._first_exit = task, status
+            if not self._starting:
+                self._note_first_exit(task, status)
+        self._wind_up_if_idle()
+
+    def _note_first_exit(self, task: Task, status: int) -> None:
+        rank, code = task.placement.rank, _exit_code(status)
+        signum = os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0
+        context = {"localid": task.placement.localid, "rank": rank, "state": "Exited", "pid": task.pid}
+        context |= {"wait_status": status, "signaled": signum, "exitcode": code}
+        self._post(wire.EXEC_EVENTLOG, "shell.task-exit", context)
+        setup = self._setup
+        if setup is None or len(self._pids) == 1 or self._ending_signal:
+            return
+        who = f"{setup.jobspec.name}: task rank {rank} on host {setup.plan.nodes[task.placement.nodeid].host}"
+        how = signal.strsignal(signum) if signum else f"Exit {code}"
+        timeout = setup.options.exit_timeout
+        if code and setup.options.exit_on_error:
+            self.fail(f"{who} failed ({how}) and exit-on-error is set", code)
+        elif timeout < math.inf:
+            note = f"{who} exited ({how}) and exit-timeout={timeout:g}s has expired"
+            self._after(timeout, lambda: self._exit_timeout_expired(note, code))
+
+    def _exit_timeout_expired(self, note: str, code: int) -> None:
+        if self._running and not self._ending_signal:
+            self.fail(note, code)
+
+    def _signal_tasks(self, signum: int) -> None:
+        groups = self._setup is None or self._setup.options.signal_groups
+        for pid in self._running:
+            send_signal(-pid if groups else pid, signum)
+
+    def _force(self) -> None:
+        for process in self._host.tracker.members(self._family, self._running):
+            send_signal(process.pid, signal.SIGKILL)
+        self._after(_KILL_PATIENCE_SECONDS if self._running else _SPAWN_PATIENCE_SECONDS, self._give_up)
+
+    def _give_up(self) -> None:
+        """Finish a job that is being ended, though a task or a file hangs in the kernel."""
+        if self._running:
+            self._say(Severity.WARN, f"SIGKILL did not end pids {', '.join(map(str, self._running))}")
+            self._running.clear()
+            self._worst_code = max(self._worst_code, 128 + signal.SIGKILL)
+            self._close()
+        if self._unclosed_files:
+            self._say(Severity.WARN, "an output file does not respond, and may be incomplete")
+            self._finish()
+        elif not self._finished:
+            self._after(_SPAWN_PATIENCE_SECONDS, self._give_up)
+
+    def _wind_up_if_idle(self) -> None:
+        if self._starting or self._running or self._sweeper or self._closing:
+            return
+        if self._host.tracker.members(self._family):
+            self._sweeper = self._host.loop.create_task(self._end_leftovers())
+        else:
+            self._close()
+
+    async def _end_leftovers(self) -> None:
+        """Let what the tasks left running finish its output, then ask it to end, then kill it."""
+        patience = self._host.settings.node.kill_timeout
+
+        def leftovers() -> list[Process]:
+            return self._host.tracker.members(self._family)
+
+        def silent() -> bool:
+            return bool(self._ending_signal) or not any(outlet.is_open for outlet in self._outlets)
+
+        def kill_leftovers() -> bool:
+            found = leftovers()
+            for process in found:
+                send_signal(process.pid, signal.SIGKILL)
+            return not found
+
+        try:
+            if not await _eventually(lambda: silent() or not leftovers(), patience):
+                self._say(Severity.WARN, "ending the processes that the job's tasks left in the background")
+            signalled = self._ending_signal and self._setup and self._setup.options.signal_groups
+            for process in leftovers():
+                if not (signalled and process.group in self._pids):
+                    send_signal(process.pid, signal.SIGTERM)
+            await _eventually(lambda: not leftovers(), patience)
+            if not await _eventually(kill_leftovers, _KILL_PATIENCE_SECONDS):
+                self._say(Severity.WARN, "SIGKILL did not end all the processes that the job's tasks started")
+        finally:
+            self._close()
+
+    def _close(self) -> None:
+        if self._closing:
+            return
+        self._closing = True
+        self._input.close()
+        for outlet in self._outlets:
+            outlet.drain()
+        files = list(self._starter.files.values()) if self._setup else []
+        self._unclosed_files = len(files)
+        for file in files:
+            file.close(self._file_closed)
+        if not files:
+            self._remove_tmpdir()
+
+    def _file_closed(self) -> None:
+        self._unclosed_files -= 1
+        if not self._unclosed_files:
+            self._remove_tmpdir()
+
+    def _remove_tmpdir(self) -> None:
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                os.rmdir(self.tmpdir)
+        except OSError:
+            self._host.workers.submit(self._remove_tmpdir_in_thread)
+        else:
+            self._finish()
+
+    def _remove_tmpdir_in_thread(self) -> None:
+        scratch.remove(self.tmpdir)
+        self._host.loop.call_soon_threadsafe(self._finish)
+
+    def _finish(self) -> None:
+        if self._finished:
+            return
+        if self._log:
+            self._log.close()
+        self._finished = True
+        for timer in self._timers:
+            timer.cancel()
+        self._host.tracker.forget(self._family)
+        code = self._worst_code if self._failure_code is None else self._failure_code
+        self._host.report(wire.Finished(self._id, code << 8), 0)
+
+    def _after(self, seconds: float, callback: Callable[[], None]) -> None:
+        self._timers.append(self._host.loop.call_later(seconds, callback))
+
+    def _post(self, key: str, name: str, context: dict[str, Any]) -> None:
+        event = eventlog.encode(time.time(), name, context)
+        self._host.report(wire.Append(self._id, key, event), len(event))
+
+    def _debug(self, text: str) -> None:
+        if self._setup and self._setup.options.verbose:
+            self._say(Severity.DEBUG, text)
+
+    def _say(self, severity: Severity, text: str) -> None:
+        if self._finished:
+            return
+        text = text.encode(errors="backslashreplace").decode()
+        (self._log or self._open_logs()).log(severity, text)
+        if self._setup and self._starter.error_file:
+            self._starter.error_file.write(f"flux-shell[0]: {severity.name}: {text}\n".encode())
+
+
+def _exit_code(status: int) -> int:
+    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+def _discard(task: Task) -> None:
+    """Undo a spawn that returned after its job had given up on it."""
+    send_signal(-task.pid, signal.SIGKILL)
+    if task.stdin is not None:
+        os.close(task.stdin)
+    for outlet in task.outlets:
+        outlet.discard()
+
+
+async def _eventually(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    pause = _FIRST_POLL_SECONDS
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+    return True

@@ -1,0 +1,248 @@
+"""The part of starting a job that may block, and so runs in a worker thread: files, folders and spawning."""
+
+import errno
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Final
+
+from msgspec import Struct
+
+from pureflux.formats import fluid
+from pureflux.formats.errors import FormatError
+from pureflux.formats.jobspec import Jobspec
+from pureflux.formats.layout import Placement
+from pureflux.formats.sweep import Variant
+from pureflux.launch import scratch
+from pureflux.launch.host import Host
+from pureflux.launch.mustache import Tags
+from pureflux.launch.options import Options, Stream
+from pureflux.launch.output import Outlet, OutputFile
+from pureflux.launch.plan import Note, Plan, Planner, Severity, TaskPlan
+from pureflux.launch.wire import TMPDIR_VARIABLE, Start
+from pureflux.platform.spawning import find_program
+
+_DEFAULT_PATH: Final = "/usr/local/bin:/usr/bin:/bin"
+_ENCLOSING_PATH: Final = (
+    os.environ.get("FLUX_JOB_ID_PATH", "").rstrip("/") if "FLUX_JOB_ID" in os.environ else ""
+)
+_ID_FORM: Final = "f58plain" if "FLUX_F58_FORCE_ASCII" in os.environ else "f58"
+
+
+class LaunchError(Exception):
+    """A job cannot start. `code` is its exit code."""
+
+    def __init__(self, note: str, code: int = 1) -> None:
+        super().__init__(note)
+        self.code = code
+
+
+class Setup(Struct, frozen=True):
+    jobspec: Jobspec
+    options: Options
+    plan: Plan
+    tags: Tags
+    cwd: str
+
+
+class Task(Struct, frozen=True):
+    placement: Placement
+    pid: int
+    #: A time.monotonic() from before its spawn.
+    spawned_after: float
+    #: Our end of its standard input, unless that is a file.
+    stdin: int | None
+    outlets: list[Outlet]
+
+
+class Starter:
+    """The loop may read the attributes once the first task has been yielded, or the last."""
+
+    def __init__(
+        self, host: Host, order: Start, planner: Planner, tmpdir: str, on_error: Callable[[str], None]
+    ) -> None:
+        self.setup: Setup | None = None
+        self.notes: list[Note] = []
+        self.files: dict[str, OutputFile] = {}
+        #: The file of the first task's standard error, which also gets the shell's messages.
+        self.error_file: OutputFile | None = None
+        #: Set by the loop when the tasks that remain are no longer wanted.
+        self.called_off = False
+        self._host = host
+        self._order = order
+        self._planner = planner
+        self._tmpdir = tmpdir
+        self._on_error = on_error
+        self._writers: Counter[OutputFile] = Counter()
+
+    def start_tasks(self) -> Iterator[Task]:
+        """Raises LaunchError."""
+        setup = self.setup = self._set_up()
+        files = [self._open_outputs(setup, task) for task in setup.plan.placements]
+        variables = self._job_variables()
+        for task, (stdout, stderr) in zip(setup.plan.tasks, files, strict=True):
+            if self.called_off:
+                return
+            yield self._start_task(setup, task, variables, stdout, stderr)
+
+    def _set_up(self) -> Setup:
+        order, settings = self._order, self._host.settings
+        jobspec = Variant(self._planner.template, order.values).jobspec()
+        cwd = os.path.join(settings.cwd, jobspec.cwd) if jobspec.cwd else settings.cwd
+        try:
+            # If the folder hangs, let it hang here, and not in a child that holds every job's pipes.
+            os.stat(f"{cwd}/.")
+        except OSError as error:
+            raise LaunchError(f"cannot change to the working directory {cwd}: {error.strerror}") from None
+        try:
+            options = self._planner.options(jobspec)
+            plan = self._planner.plan(jobspec, options, order.R, cwd)
+            os.mkdir(self._tmpdir, 0o700)
+            if jobspec.files:
+                scratch.unpack(jobspec.files, self._tmpdir)
+        except FormatError as error:
+            raise LaunchError(str(error)) from None
+        except OSError as error:
+            raise LaunchError(f"cannot create {error.filename or self._tmpdir}: {error.strerror}") from None
+        self.notes += plan.notes
+        tags = Tags(order.id, _ID_FORM, jobspec.name, self._tmpdir, plan.nodes, plan.placements)
+        return Setup(jobspec, options, plan, tags, cwd)
+
+    def _open_outputs(self, setup: Setup, task: Placement) -> tuple[OutputFile | None, OutputFile | None]:
+        stdout = self._open_output(setup, setup.options.stdout, task, 1)
+        stderr = self._open_output(setup, setup.options.stderr, task, 2)
+        self.error_file = self.error_file or stderr
+        for file in {stdout, stderr}:
+            if file:
+                self._writers[file] += 1
+        return stdout, stderr
+
+    def _open_output(self, setup: Setup, stream: Stream, task: Placement, standard: int) -> OutputFile | None:
+        if stream.type == "kvs" or self.called_off:
+            return None
+        if stream.type == "term":
+            path = f"the broker's descriptor {standard}"
+        else:
+            path = os.path.join(setup.cwd, setup.tags.render(stream.path, task))
+        if path not in self.files:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
+            flags |= 0 if setup.options.append else os.O_TRUNC
+            try:
+                descriptor = os.dup(standard) if stream.type == "term" else os.open(path, flags, 0o666)
+            except OSError as error:
+                raise LaunchError(f"error opening output file '{path}': {error.strerror}") from None
+            self.files[path] = OutputFile(self._host, path, descriptor, self._on_error)
+        return self.files[path]
+
+    def _job_variables(self) -> dict[str, str]:
+        jobid = fluid.encode(self._order.id, _ID_FORM)
+        return {
+            "FLUX_JOB_ID": jobid,
+            "FLUX_JOB_ID_PATH": f"{_ENCLOSING_PATH}/{jobid}",
+            "FLUX_KVS_NAMESPACE": f"job-{self._order.id}",
+            TMPDIR_VARIABLE: self._tmpdir,
+        }
+
+    def _environment(self, setup: Setup, task: TaskPlan, variables: dict[str, str]) -> dict[str, str]:
+        merged = setup.jobspec.environment | setup.jobspec.tasks[task.placement.entry].environment
+        for name, text in setup.options.expanded_variables.items():
+            merged[name] = setup.tags.render(text, task.placement)
+        merged.update(task.variables)
+        merged.update(variables)
+        if (folder := merged.get("TMPDIR")) and not _make_usable(os.path.join(setup.cwd, folder)):
+            merged["TMPDIR"] = self._tmpdir
+            if task.placement.rank == 0:
+                text = f"unable to create or write TMPDIR={folder}, using TMPDIR={self._tmpdir}"
+                self.notes.append(Note(Severity.WARN, text))
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def _start_task(
+        self,
+        setup: Setup,
+        task: TaskPlan,
+        variables: dict[str, str],
+        stdout: OutputFile | None,
+        stderr: OutputFile | None,
+    ) -> Task:
+        placement, options = task.placement, setup.options
+        argv = [setup.tags.render(word, placement) for word in setup.jobspec.tasks[placement.entry].command]
+        environment = self._environment(setup, task, variables)
+        search_path = environment.get("PATH", f"{_DEFAULT_PATH}:{self._host.settings.scripts}")
+        # One pipe keeps the order of a task's two streams, where nothing needs to tell them apart.
+        merged = stdout is stderr and stdout and self._writers[stdout] == 1 and not options.stdout.label
+        ours: list[int] = []
+        theirs: list[int] = []
+        try:
+            program = find_program(argv[0], search_path, setup.cwd)
+            if options.input_path is None:
+                reading, writing = os.pipe()
+                ours.append(writing)
+                theirs.append(reading)
+            else:
+                theirs.append(
+                    _open_input(os.path.join(setup.cwd, setup.tags.render(options.input_path, placement)))
+                )
+            for _ in range(1 if merged else 2):
+                reading, writing = os.pipe()
+                ours.append(reading)
+                theirs.append(writing)
+            if self.called_off:
+                raise LaunchError("the job was called off")
+            spawned_after = time.monotonic()
+            stdio = theirs[0], theirs[1], theirs[-1]
+            pid = self._host.spawner.spawn(
+                program, argv, environment, setup.cwd, stdio, task.cpus, setup.plan.conditions
+            )
+        except BaseException as error:
+            theirs += ours
+            if isinstance(error, OSError):
+                raise _start_failure(setup, placement, argv[0], error) from None
+            raise
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+        stdin = ours.pop(0) if options.input_path is None else None
+        streams = ("stdout", options.stdout, stdout), ("stderr", options.stderr, stderr)
+        outlets = [
+            Outlet(
+                descriptor,
+                name,
+                placement.rank,
+                file,
+                by_line=stream.by_line and not merged,
+                label=stream.label,
+            )
+            for descriptor, (name, stream, file) in zip(ours, streams, strict=False)
+        ]
+        return Task(placement, pid, spawned_after, stdin, outlets)
+
+
+def _start_failure(setup: Setup, task: Placement, program: str, error: OSError) -> LaunchError:
+    culprit = setup.cwd if error.filename == setup.cwd else program
+    host = setup.plan.nodes[task.nodeid].host
+    code = {errno.ENOENT: 127, errno.ENOTDIR: 127, errno.EACCES: 126, errno.EISDIR: 126}.get(
+        error.errno or 0, 1
+    )
+    return LaunchError(f"task {task.rank} (host {host}): start failed: {culprit}: {error.strerror}", code)
+
+
+def _open_input(path: str) -> int:
+    try:
+        with open(
+            path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NOCTTY)
+        ) as file:
+            return os.dup(file.fileno())
+    except OSError as error:
+        raise LaunchError(f"error opening input file '{path}': {error.strerror}") from None
+
+
+def _make_usable(folder: str) -> bool:
+    """Whether a folder can be written, if need be by creating it."""
+    if os.access(f"{folder}/.", os.W_OK | os.X_OK):
+        return True
+    try:
+        os.mkdir(folder, 0o700)
+    except OSError:
+        return os.access(f"{folder}/.", os.W_OK | os.X_OK)  # another job may just have made it
+    return True

@@ -1,0 +1,66 @@
+"""The wait statuses of this process's children."""
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Callable
+from typing import ClassVar, Final
+
+_UNCLAIMED_STATUSES: Final = 4096
+
+
+class Reaper:
+    """Collects the wait status of every child, strays too. Make it in the main thread.
+
+    Children belong to the whole process, so all its Reapers share one table, and nothing else may wait.
+    """
+
+    _watchers: ClassVar[dict[int, Callable[[int], None]]] = {}
+    #: The status and time of recent exits that nobody watched. A thread may be about to report the spawn.
+    _unclaimed: ClassVar[dict[int, tuple[int, float]]] = {}
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        # uvloop refuses a handler of its own for SIGCHLD, but wakes for any signal that Python handles.
+        signal.signal(signal.SIGCHLD, self._child_exited)
+        signal.siginterrupt(signal.SIGCHLD, False)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        self._child_exited()
+
+    def watch(self, pid: int, callback: Callable[[int], None], *, spawned_after: float | None = None) -> None:
+        """Call back with a child's wait status.
+
+        If the loop has run since the spawn, give a time.monotonic() from before it. A child that has been
+        reaped in between is then reported at once.
+        """
+        status, reaped = self._unclaimed.pop(pid, (0, 0.0))
+        if spawned_after is not None and reaped >= spawned_after:
+            callback(status)
+        else:
+            self._watchers[pid] = callback
+
+    @classmethod
+    def watches(cls, pid: int) -> bool:
+        return pid in cls._watchers
+
+    @classmethod
+    def _collect(cls) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            if callback := cls._watchers.pop(pid, None):
+                callback(status)
+            else:
+                cls._unclaimed.pop(pid, None)
+                cls._unclaimed[pid] = status, time.monotonic()
+                if len(cls._unclaimed) > _UNCLAIMED_STATUSES:
+                    del cls._unclaimed[next(iter(cls._unclaimed))]
+
+    def _child_exited(self, *_: object) -> None:
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._collect)

@@ -1,0 +1,188 @@
+"""Starting a task with its own CPUs and limits.
+
+A child gets its CPU mask from the thread that starts it and its limits from the process, so both are set on
+ourselves first, and the child is made by vfork. What we cannot take on ourselves is done in a forked child
+before it runs its program, which is several times slower.
+"""
+
+import contextlib
+import errno
+import functools
+import os
+import resource
+import signal
+import stat
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Final
+
+from msgspec import Struct
+
+UNLIMITED: Final = resource.RLIM_INFINITY
+
+#: The limits by the names that jobspecs use.
+LIMITS: Final[dict[str, int]] = {
+    **{name[7:].lower(): getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")},
+    "locks": 10,
+}
+
+_LAST_SPAWN_SECONDS: Final = 0.5
+
+#: The least value of a limit under which we can still do our work.
+_HARMLESS: Final = {
+    resource.RLIMIT_STACK: 1 << 20,
+    **{
+        LIMITS[name]: 0
+        for name in ("core", "locks", "memlock", "msgqueue", "nice", "rss", "rtprio", "rttime")
+    },
+}
+
+
+class Conditions(Struct, frozen=True):
+    """What a task runs under."""
+
+    #: The soft value of every limit.
+    limits: Mapping[int, int]
+    oom_adjustment: int | None = None
+
+
+def soft_limits() -> dict[int, int]:
+    return {limit: resource.getrlimit(limit)[0] for limit in LIMITS.values()}
+
+
+def hard_limit(limit: int) -> int:
+    return resource.getrlimit(limit)[1]
+
+
+def exceeds(value: int, other: int) -> bool:
+    return other != UNLIMITED and (value == UNLIMITED or value > other)
+
+
+def reset_signals() -> None:
+    """Undo what a child would inherit from whoever started us. Popen undoes what Python itself ignores."""
+    for signum in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(signum) == signal.SIG_IGN:
+            signal.signal(signum, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def find_program(name: str, search_path: str, cwd: str) -> str:
+    """The file that execvp would run, or the OSError that it would give."""
+    if "/" in name:
+        return name
+    errnum = errno.ENOENT
+    for folder in search_path.split(":"):
+        candidate = f"{folder}/{name}" if folder.startswith("/") else os.path.join(cwd, folder, name)
+        if os.access(candidate, os.F_OK):
+            if os.access(candidate, os.X_OK) and stat.S_ISREG(os.stat(candidate).st_mode):
+                return candidate
+            errnum = errno.EACCES
+    raise OSError(errnum, os.strerror(errnum))
+
+
+class _Child(subprocess.Popen[bytes]):
+    def __del__(self) -> None:
+        """The Reaper collects the status, so Popen must neither wait nor warn."""
+
+
+class Spawner:
+    """Any thread may spawn. The process keeps room for `descriptors` open files."""
+
+    def __init__(self, descriptors: int) -> None:
+        _set_soft_limit(resource.RLIMIT_NOFILE, descriptors)
+        self._harmless = _HARMLESS | {resource.RLIMIT_NOFILE: descriptors}
+        self._limits = soft_limits()
+        self._cpus = frozenset(os.sched_getaffinity(0))
+        self._lock = threading.Lock()
+        self._spawning = 0
+        self._closed = False
+
+    def close(self) -> None:
+        """Stop every later spawn, and wait a moment for those in progress. The process is about to exit."""
+        self._closed = True
+        deadline = time.monotonic() + _LAST_SPAWN_SECONDS
+        while self._spawning and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def spawn(
+        self,
+        program: str,
+        argv: Sequence[str],
+        environment: Mapping[str, str],
+        cwd: str,
+        stdio: tuple[int, int, int],
+        cpus: frozenset[int] | None,
+        conditions: Conditions,
+    ) -> int:
+        """Start a process in a session of its own, and return its pid. This may block for ever."""
+        with self._lock:
+            inherited = self._limits == conditions.limits or self._adopt(conditions.limits)
+            self._spawning += 1
+        try:
+            if self._closed:
+                raise OSError(errno.ESHUTDOWN, "the agent is exiting")
+            fast = inherited and conditions.oom_adjustment is None
+            start = functools.partial(
+                _Child,
+                stdin=stdio[0],
+                stdout=stdio[1],
+                stderr=stdio[2],
+                preexec_fn=None if fast else functools.partial(_impose, conditions),
+                cwd=cwd,
+                env=environment,
+                start_new_session=True,
+            )
+            with self._bound_to(cpus):
+                try:
+                    return start(argv, executable=program).pid
+                except OSError as error:
+                    if error.errno != errno.ENOEXEC:
+                        raise
+                    return start(["/bin/sh", program, *argv[1:]]).pid  # a script with no #! line
+        except subprocess.SubprocessError:
+            raise OSError(errno.EPERM, "its rlimit or oom.adjust option is not permitted") from None
+        finally:
+            with self._lock:
+                self._spawning -= 1
+
+    @contextlib.contextmanager
+    def _bound_to(self, cpus: frozenset[int] | None) -> Iterator[None]:
+        if cpus is None or cpus == self._cpus:
+            yield
+            return
+        try:
+            os.sched_setaffinity(0, cpus)
+        except OSError as error:
+            raise OSError(error.errno, f"cannot bind to CPUs {sorted(cpus)}: {error.strerror}") from None
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, self._cpus)
+
+    def _adopt(self, limits: Mapping[int, int]) -> bool:
+        """Make these limits our own, unless that would harm us or a spawn in progress."""
+        changes = {limit: value for limit, value in limits.items() if value != self._limits[limit]}
+        if self._spawning or any(
+            limit not in self._harmless or exceeds(self._harmless[limit], value)
+            for limit, value in changes.items()
+        ):
+            return False
+        for limit, value in changes.items():
+            _set_soft_limit(limit, value)
+            self._limits[limit] = value
+        return True
+
+
+def _set_soft_limit(limit: int, value: int) -> None:
+    resource.setrlimit(limit, (value, hard_limit(limit)))
+
+
+def _impose(conditions: Conditions) -> None:
+    if conditions.oom_adjustment is not None:
+        descriptor = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        os.write(descriptor, b"%d" % conditions.oom_adjustment)
+        os.close(descriptor)
+    for limit, value in conditions.limits.items():
+        _set_soft_limit(limit, value)
