@@ -95,6 +95,7 @@ def _node_config(directories: Directories, hardware: Hardware, config: Config) -
         core_cpus=machine.core_cpus if machine else None,
         gpus=machine.gpus if machine else None,
         kill_timeout=duration.decode(config.exec.kill_timeout),
+        temporary_rundir=directories.statedir is None,
     )
 
 
