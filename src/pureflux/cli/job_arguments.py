@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from pureflux.cli import jobid
+from pureflux.cli.parsing import CommandError
 from pureflux.cli.text import printable
 from pureflux.client.pipeline import call_each
 from pureflux.formats.errors import FormatError, shown
@@ -36,7 +37,7 @@ def timeout_argument(text: str) -> float:
     try:
         return duration.decode(text)
     except FormatError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        raise CommandError(f"--timeout: {error}") from None
 
 
 def ask_for_each(prefix: str, topic: str, jobs: Sequence[JobArgument], payloads: Sequence[object]) -> int:

@@ -12,7 +12,7 @@ from pureflux.cli.job_arguments import JobArgument
 from pureflux.cli.job_fields import FIELDS, FORMATS, attributes_behind
 from pureflux.cli.named_formats import choose_format
 from pureflux.cli.parsing import CommandError, Parser
-from pureflux.cli.table import Table
+from pureflux.cli.table import Table, print_lines
 from pureflux.cli.text import add_color_option, printable, use_color, with_color_spelled_out
 from pureflux.client import listing
 from pureflux.client.jobinfo import JobInfo
@@ -187,6 +187,6 @@ def _print_table(table: Table, jobs: list[JobInfo], options: argparse.Namespace,
         lines = [line if len(line) <= width else f"{line[: width - 1]}+" for line in lines]
     if color:
         for index, job in enumerate(jobs, len(lines) - len(jobs)):
-            if job.result:
+            if job.result and lines[index].strip():
                 lines[index] = f"{_COLORS[job.result]}{lines[index]}{_RESET}"
-    sys.stdout.write("".join(f"{line}\n" for line in lines))
+    print_lines(lines)

@@ -24,7 +24,7 @@ MAX_WIDTH: Final = 9999
 
 _SPEC: Final = re.compile(
     r"(?:(?P<fill>.)?(?P<align>[<>^=]))?(?P<flags>[-+ ](?=.)z?#?|z?#?)(?P<zero>0?)(?P<width>\d{0,9})"
-    r"(?P<grouping>[,_]?)(?:\.(?P<precision>\d{1,9}))?(?P<type>[bcdeEfFgGnosxX%]?)(?P<suffixes>[hW+]*)"
+    r"(?P<grouping>[,_]?)(?:\.(?P<precision>\d{1,9}))?(?P<type>[bdeEfFgGnosxX%]?)(?P<suffixes>[hW+]*)"
 )
 _PREFIXES: Final = ("?+:", "?:", "+:")
 _BLANK: Final = frozenset(("", "0s", "0.0", "0:00:00"))
@@ -53,7 +53,9 @@ class Table:
             own_sort, _, text = text.removeprefix("sort:").partition(" ")
             sort = sort or own_sort
         keys = [key.strip() for key in sort.split(",")] if sort else []
-        self._sort_keys = [(self._find(key.removeprefix("-"))[1], key.startswith("-")) for key in keys]
+        self._sort_keys = [
+            (self._find(key.removeprefix("-"), "Invalid sort key")[1], key.startswith("-")) for key in keys
+        ]
         try:
             parts = list(string.Formatter().parse(text))
         except ValueError as error:
@@ -84,16 +86,16 @@ class Table:
         return list(map("".join, zip(*pieces, [self._tail] * count, strict=True)))
 
     def print(self, rows: Sequence[Any], *, header: bool = True) -> None:
-        sys.stdout.write("".join(f"{line}\n" for line in self.lines(rows, header=header)))
+        print_lines(self.lines(rows, header=header))
 
-    def _find(self, name: str) -> tuple[str, Callable[[Any], Any]]:
+    def _find(self, name: str, problem: str = "Unknown format field") -> tuple[str, Callable[[Any], Any]]:
         """Return a field's heading and its getter."""
         base, *keys = [name] if name in self._fields else name.split(".")
         field = self._fields.get(base)
         if isinstance(field, str):
             field = Field(field)
         if field is None or (keys and field.key_heading is None):
-            raise FormatError(f"Unknown format field: {printable(name) or '{}'}; {self._hint(name)}")
+            raise FormatError(f"{problem}: {printable(name) or '{}'}; {self._hint(name)}")
         self.names.add(base)
         get = field.get or operator.attrgetter(base)
         if keys:
@@ -107,6 +109,11 @@ class Table:
 
         close = difflib.get_close_matches(name, self._fields, 1)
         return f"did you mean {close[0]}?" if close else f"the fields are {', '.join(self._fields)}"
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """As in flux-core, a row with nothing to show gets no line."""
+    sys.stdout.write("".join([f"{line}\n" for line in lines if line.strip()]))
 
 
 class _Column:

@@ -18,7 +18,7 @@ def main(argv: list[str]) -> int:
         help="how many (default 1), or a Python slice such as [::-1]",
     )
     wanted = parser.parse_args(argv).slice
-    if re.fullmatch(r"-?[0-9]+", wanted):
+    if re.fullmatch(r"[0-9]+", wanted):
         wanted = f"[:{wanted}]"
     elif not wanted.startswith("["):
         parser.error("give a number of jobs, or a slice such as [2:5]")
