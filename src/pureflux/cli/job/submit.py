@@ -1,0 +1,28 @@
+"""flux job submit"""
+
+from pureflux.cli.jobid import show
+from pureflux.cli.parsing import Parser
+from pureflux.cli.submission import options
+from pureflux.cli.submission.streams import occupy_closed_streams
+from pureflux.client import files
+from pureflux.client.submit import submit
+from pureflux.protocol.connection import Connection
+
+DESCRIPTION = """Submit a jobspec exactly as it is written, and print the job's ID.
+
+example: flux submit --dry-run hostname | flux job submit"""
+
+
+def main(argv: list[str]) -> int:
+    occupy_closed_streams()
+    parser = Parser("flux job submit", DESCRIPTION, usage_status=1)
+    add = parser.add_argument
+    add("jobspec", nargs="?", default=files.STDIN, help="a JSON or YAML file (default: standard input)")
+    add("-u", "--urgency", metavar="N", help="0 to 31, or hold (0), default (16) or expedite (31)")
+    add("-f", "--flags", action="append", help="submission flags, with commas between")
+    given = parser.parse_args(argv)
+    terms = options.terms(given.urgency, given.flags)
+    jobspec = files.read_jobspec(given.jobspec)
+    with Connection() as connection:
+        print(show(submit(connection, jobspec, terms)))
+    return 0

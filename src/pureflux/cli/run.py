@@ -1,0 +1,48 @@
+"""flux run"""
+
+import contextlib
+import signal
+
+from pureflux.cli.submission import build, options, signals
+from pureflux.cli.submission.attachment import View, attach
+from pureflux.cli.submission.streams import STDOUT, Terminal, occupy_closed_streams, write_all
+from pureflux.client.submit import submit
+from pureflux.protocol.connection import Connection
+
+DESCRIPTION = """Run a job, show its output, and exit with its exit code.
+
+example: flux run -n4 -c2 -t 30m ./simulate input.dat"""
+
+
+def main(argv: list[str]) -> int:
+    occupy_closed_streams()
+    given = options.parse(options.job_parser("flux run", DESCRIPTION), argv)
+    terms = options.terms(given.urgency, given.flags)
+    jobspec, warnings = build.build(given)
+    for warning in warnings:
+        Terminal().say(f"flux-run: warning: {warning}")
+    if given.dry_run:
+        write_all(STDOUT, jobspec.encode() + b"\n")
+        return 0
+
+    stdin_ranks = build.input_ranks(given.input)
+    view = View(
+        show_id=given.verbose >= 1 and not given.quiet,
+        show_events=given.verbose >= 2,
+        show_exec=given.verbose >= 3,
+        wait_event=given.wait_event,
+        label_io=given.label_io,
+        unbuffered=given.unbuffered,
+        quiet=given.quiet,
+        send_stdin=given.input is None or stdin_ranks is not None,
+        stdin_ranks=stdin_ranks,
+    )
+    with Connection() as connection:
+        jobid = submit(connection, jobspec, terms)
+        try:
+            return attach(connection, jobid, view)
+        except BrokenPipeError:
+            # As in any pipeline, the writer learns that its reader has left.
+            with contextlib.suppress(OSError):
+                signals.send(jobid, signal.SIGPIPE)
+            raise

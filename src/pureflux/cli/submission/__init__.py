@@ -1,0 +1,1 @@
+"""What the commands that submit jobs, and show their output, have in common."""

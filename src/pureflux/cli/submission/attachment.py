@@ -1,0 +1,150 @@
+"""Shows one job as it runs, and feeds it input: flux job attach, and the second half of flux run."""
+
+import contextlib
+import os
+import signal
+import time
+from typing import Final
+
+from msgspec import Struct
+
+from pureflux.cli.jobid import show
+from pureflux.cli.submission import messages
+from pureflux.cli.submission.signals import SignalRelay
+from pureflux.cli.submission.streams import STDERR, STDIN, STDOUT, Terminal
+from pureflux.client.exchange import Exchange
+from pureflux.client.output import JobOutput
+from pureflux.client.stdin import InputForwarder
+from pureflux.client.watch import Interest, Watch, WatchedJob
+from pureflux.formats.eventlog import Event
+from pureflux.protocol import jobs
+from pureflux.protocol.connection import Connection
+from pureflux.protocol.message import Message
+
+#: After this long with no news, what was held back is written.
+PAUSE_SECONDS: Final = 0.2
+_STATUS_DELAY_SECONDS: Final = 2.0
+#: What a pending job is doing after each event.
+_STATUS: Final = {
+    "submit": "submitted",
+    "validate": "resolving dependencies",
+    "depend": "waiting for priority assignment",
+    "priority": "waiting for resources",
+    "alloc": "starting",
+}
+
+
+class View(Struct, frozen=True, kw_only=True):
+    """The options of flux job attach."""
+
+    show_id: bool = False
+    show_events: bool = False
+    show_exec: bool = False
+    show_status: bool = False
+    wait_event: str | None = None
+    label_io: bool = False
+    unbuffered: bool = False
+    quiet: bool = False
+    tail: int | None = None
+    send_signals: bool = True
+    send_stdin: bool = True
+    stdin_ranks: int | None = None
+
+
+def attach(connection: Connection, jobid: int, view: View) -> int:
+    """Return the job's exit code, once it has finished and all its output is written."""
+    exchange, terminal = Exchange(connection), Terminal()
+    job = _AttachedJob(jobid, view, exchange, terminal)
+    until = view.wait_event or ("clean" if view.show_events else "finish")
+    exec_events = view.show_exec or view.send_stdin
+    watch = Watch(exchange, Interest(until=until, all_events=True, exec_events=exec_events, output=True))
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    with SignalRelay(jobid, job.warn).installed() if view.send_signals else contextlib.nullcontext():
+        if view.show_id:
+            terminal.say(f"jobid: {show(jobid)}")
+        watch.add([job])
+        try:
+            while watch.jobs:
+                if not exchange.turn(PAUSE_SECONDS, job.input.readers()):
+                    job.on_pause()
+        finally:
+            terminal.clear_status()
+            job.output.release()
+    if failure := messages.failure_text(job.outcome):
+        job.warn(failure)
+    return job.outcome.exit_code()
+
+
+class _AttachedJob(WatchedJob):
+    def __init__(self, jobid: int, view: View, exchange: Exchange, terminal: Terminal) -> None:
+        super().__init__(jobid)
+        self._view = view
+        self._exchange = exchange
+        self._terminal = terminal
+        self.input = InputForwarder(exchange, STDIN, view.stdin_ranks, self.warn)
+        if not view.send_stdin:
+            self.input.stop()
+        prefix = "" if view.label_io else None
+        self.output = JobOutput(terminal.stdout, terminal.stderr, prefix=prefix, hold=not view.unbuffered)
+        if view.tail is not None:
+            self.output.keep_last(view.tail, time.time())
+        self._status: str | None = None
+        self._status_from = time.monotonic() + _status_delay(view)
+        self._asked_about_queue = view.quiet
+
+    def warn(self, text: str) -> None:
+        self._terminal.say(f"flux-job: {text}")
+
+    def on_event(self, event: Event) -> None:
+        if self.started or self.outcome.exception:
+            self._status = None
+            self._terminal.clear_status()
+        else:
+            self._status = _STATUS.get(event.name, self._status)
+        if event.name == "finish":
+            self.input.stop()
+        if event.name == "exception":
+            self._report(
+                event, f"job.exception {show(self.id)} {messages.exception_text(event.context or {})}"
+            )
+        elif self._view.show_events:
+            self._report(event, f"job.{event.name} {messages.context_text(event)}".rstrip())
+
+    def on_exec_event(self, event: Event) -> None:
+        self.input.update(event)
+        if self._view.show_exec:
+            self._report(event, f"exec.{event.name} {messages.context_text(event)}".rstrip())
+
+    def on_output(self, event: Event) -> None:
+        self.output.update(event)
+        if event.name == "log":
+            self._report(event, messages.log_text(event.context or {}))
+        elif event.name == "redirect" and not self._view.quiet:
+            self._terminal.say(messages.redirect_text(event.context or {}))
+
+    def on_pause(self) -> None:
+        self.output.release()
+        if self._status == _STATUS["priority"] and not self._asked_about_queue:
+            self._asked_about_queue = True
+            self._exchange.request("job-manager.queue-status", jobs.QueueName(), self._on_queue_status)
+        if self._status and time.monotonic() >= self._status_from:
+            minutes, seconds = divmod(max(int(time.time() - self.submitted_at), 0), 60)
+            waited = f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+            self._terminal.show_status(f"flux-job: {show(self.id)} {self._status:<34}{waited}")
+
+    def _on_queue_status(self, response: Message) -> None:
+        if not response.number and not (queue := response.decode(jobs.QueueStatus)).start and self._status:
+            reason = f" ({queue.stop_reason})" if queue.stop_reason else ""
+            self.warn(f"{show(self.id)} waits because the queue is stopped{reason}; see `flux queue start`")
+
+    def _report(self, event: Event, text: str) -> None:
+        self._terminal.say(f"{event.timestamp - self.submitted_at:.3f}s: {text}")
+
+
+def _status_delay(view: View) -> float:
+    if view.show_status:
+        return 0.0
+    interactive = (
+        all(map(os.isatty, (STDIN, STDOUT, STDERR))) and "FLUX_ATTACH_NONINTERACTIVE" not in os.environ
+    )
+    return _STATUS_DELAY_SECONDS if interactive and not view.show_events else float("inf")

@@ -1,0 +1,73 @@
+"""Passes the signals that an attached command gets on to its job."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable, Iterator
+from typing import Final
+
+from pureflux.cli.parsing import CommandError
+from pureflux.protocol import jobs
+from pureflux.protocol.connection import Connection
+
+_CONFIRM_SECONDS: Final = 2.0
+_FORWARDED: Final = (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
+#: These ask the command to end, so they cancel a job that has no tasks to signal yet.
+_ENDING: Final = (signal.SIGTERM, signal.SIGHUP)
+
+
+class SignalRelay:
+    """Handlers act at once, on a connection of their own: the command's may be held up by its output."""
+
+    def __init__(self, jobid: int, say: Callable[[str], None]) -> None:
+        self._jobid = jobid
+        self._say = say
+        self._confirm_until = 0.0
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        handlers: dict[int, Callable[[int, object], None]] = dict.fromkeys(_FORWARDED, self._forward)
+        handlers |= {signal.SIGINT: self._interrupt, signal.SIGTSTP: self._suspend}
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # nohup
+            del handlers[signal.SIGHUP]
+        previous = {signum: signal.signal(signum, handler) for signum, handler in handlers.items()}
+        try:
+            yield
+        finally:
+            for signum, handler in previous.items():
+                signal.signal(signum, handler)
+
+    def _forward(self, signum: int, _frame: object) -> None:
+        try:
+            send(self._jobid, signum)
+        except OSError as error:
+            if signum in _ENDING:
+                self._cancel(f"interrupted by {signal.Signals(signum).name}")
+            else:
+                self._say(f"kill: {error.strerror}")
+
+    def _interrupt(self, _signum: int, _frame: object) -> None:
+        if time.monotonic() < self._confirm_until:
+            self._cancel("interrupted by ctrl-C")
+        else:
+            self._confirm_until = time.monotonic() + _CONFIRM_SECONDS
+            self._say(f"one more ctrl-C within {_CONFIRM_SECONDS:.0f}s to cancel or ctrl-Z to detach")
+
+    def _suspend(self, _signum: int, _frame: object) -> None:
+        if time.monotonic() < self._confirm_until:
+            raise CommandError("detaching...")
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, self._suspend)
+
+    def _cancel(self, note: str) -> None:
+        try:
+            with Connection() as connection:
+                connection.perform("job-manager.raise", jobs.Raise(self._jobid, "cancel", 0, note))
+        except OSError as error:
+            self._say(f"cancel: {error.strerror}")
+
+
+def send(jobid: int, signum: int) -> None:
+    with Connection() as connection:
+        connection.perform("job-manager.kill", jobs.Kill(jobid, int(signum)))

@@ -1,0 +1,67 @@
+"""The command's own standard streams, which may be closed, non-blocking or shared with a status line."""
+
+import contextlib
+import functools
+import os
+import select
+from typing import Final
+
+from pureflux.cli.text import printable
+from pureflux.client.output import Destination
+
+STDIN: Final = 0
+STDOUT: Final = 1
+STDERR: Final = 2
+
+_ERASE_LINE: Final = b"\r\x1b[K"
+
+
+def occupy_closed_streams() -> None:
+    """Call this before opening anything, which would otherwise take the number of a closed stream."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= STDERR:
+        pass
+    os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            select.select((), (descriptor,), ())
+
+
+def as_line(text: str) -> bytes:
+    """A message that may quote a job's text, made safe for a terminal."""
+    return os.fsencode("".join(f"{printable(line)}\n" for line in text.split("\n")))
+
+
+class Terminal:
+    """Standard output and error, and a line of status that stays below what is written to them."""
+
+    def __init__(self, status_descriptor: int = STDERR) -> None:
+        self.stdout = Destination(functools.partial(self._write, STDOUT))
+        self.stderr = Destination(functools.partial(self._write, STDERR))
+        self._status_descriptor = status_descriptor
+        self._status_shown = False
+        self._inside_line = False
+
+    def say(self, text: str) -> None:
+        self.stderr.write(as_line(text))
+
+    def show_status(self, text: str) -> None:
+        if not self._inside_line:
+            self._status_shown = True
+            write_all(self._status_descriptor, _ERASE_LINE + os.fsencode(text))
+
+    def clear_status(self) -> None:
+        if self._status_shown:
+            self._status_shown = False
+            with contextlib.suppress(OSError):  # the terminal has hung up
+                write_all(self._status_descriptor, _ERASE_LINE)
+
+    def _write(self, descriptor: int, data: bytes) -> None:
+        self.clear_status()
+        self._inside_line = not data.endswith(b"\n")
+        write_all(descriptor, data)

@@ -1,0 +1,43 @@
+"""flux submit"""
+
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+
+from pureflux.cli.submission import options
+from pureflux.cli.submission.campaign import Campaign
+from pureflux.cli.submission.fields import Copy, Fields
+from pureflux.cli.submission.streams import Terminal, occupy_closed_streams
+from pureflux.cli.submission.sweep import Planner, Refusal, copy_ids
+from pureflux.formats.sweep import Variant
+from pureflux.protocol.connection import Connection
+
+DESCRIPTION = """Queue a job, or one for each id of --cc, and print their IDs.
+
+example: flux submit --cc=1-1000 --wait --output=out.{cc} ./simulate --seed={cc}"""
+
+
+def main(argv: list[str]) -> int:
+    occupy_closed_streams()
+    parser = options.job_parser("flux submit", DESCRIPTION)
+    options.add_sweep_options(parser)
+    given = options.parse(parser, argv)
+    fields = Fields(has_cc=given.cc is not None or given.bcc is not None)
+
+    def copies() -> Iterator[Copy]:
+        return map(Copy, copy_ids(given.cc, given.bcc))
+
+    if given.dry_run:
+        _print_jobspecs(given, fields, copies())
+        return 0
+    with Connection() as connection:
+        return Campaign("flux-submit", given, fields, connection).run(copies)
+
+
+def _print_jobspecs(given: Namespace, fields: Fields, copies: Iterable[Copy]) -> None:
+    terminal = Terminal()
+    planner = Planner(given, fields, lambda text: terminal.say(f"flux-submit: warning: {text}"))
+    for batch in planner.batches(copies):
+        if isinstance(batch, Refusal):
+            raise batch.reason
+        for row in batch.rows:
+            terminal.stdout.write(Variant(batch.template, row).jobspec().encode() + b"\n")

@@ -1,0 +1,97 @@
+"""Forwards a file descriptor to the standard input of a job's tasks."""
+
+import errno
+import os
+import time
+from collections.abc import Callable
+from typing import Final
+
+from pureflux.client.exchange import Exchange
+from pureflux.formats import idset, stdio
+from pureflux.formats.eventlog import Event
+from pureflux.protocol.message import Message
+
+_CHUNK_BYTES: Final = 128 << 10
+_WINDOW: Final = 4
+_BACKGROUND_RETRY_SECONDS: Final = 0.2
+#: The job shell has ended, or takes no more input.
+_NOT_WANTED: Final = (errno.ENOSYS, errno.EPIPE)
+
+
+class InputForwarder:
+    """Fed the job's exec events. It reads only as fast as the job shell answers.
+
+    `ranks` is a mask of the tasks that get the input; the others get an end of file. None means all.
+    A caller that may be in the background of a terminal must ignore SIGTTIN.
+    """
+
+    def __init__(
+        self, exchange: Exchange, descriptor: int, ranks: int | None, warn: Callable[[str], None]
+    ) -> None:
+        self._exchange = exchange
+        self._descriptor = descriptor
+        self._ranks = ranks
+        self._warn = warn
+        self._topic = ""
+        self._recipients = ""
+        self._stopped = False
+        self._in_flight = 0
+        self._retry_at = 0.0
+
+    def update(self, event: Event) -> None:
+        context = event.context or {}
+        if event.name == "shell.init":
+            self._topic = f"{context['service']}.stdin"
+        elif event.name == "shell.start" and not self._stopped:
+            self._recipients = "all" if self._ranks is None else self._choose(self._ranks, context["taskmap"])
+        elif event.name == "complete":
+            self.stop()
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def readers(self) -> dict[int, Callable[[], None]]:
+        """What `Exchange.turn` should wait for now."""
+        paused = self._in_flight >= _WINDOW or time.monotonic() < self._retry_at
+        return {} if self._stopped or paused or not self._recipients else {self._descriptor: self._forward}
+
+    def _choose(self, ranks: int, taskmap: object) -> str:
+        import msgspec
+
+        from pureflux.formats.taskmap import TaskMap
+
+        tasks = (1 << TaskMap.decode(msgspec.json.encode(taskmap).decode()).total) - 1
+        if ranks & ~tasks:
+            self._warn(f"warning: the job has no task {idset.encode(ranks & ~tasks)} to send stdin to")
+        if tasks & ~ranks:
+            self._send(idset.encode(tasks & ~ranks), b"")
+        return idset.encode(ranks & tasks)
+
+    def _forward(self) -> None:
+        try:
+            data = os.read(self._descriptor, _CHUNK_BYTES)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            if error.errno == errno.EIO and os.isatty(self._descriptor):
+                # The terminal belongs to another process group, until the user brings us to the foreground.
+                self._retry_at = time.monotonic() + _BACKGROUND_RETRY_SECONDS
+                return
+            if error.errno != errno.EBADF:  # nohup leaves stdin open for writing only
+                self._warn(f"cannot read stdin: {error.strerror}")
+            data = b""
+        self._send(self._recipients, data)
+        if not data:
+            self.stop()
+
+    def _send(self, recipients: str, data: bytes) -> None:
+        self._in_flight += 1
+        context = stdio.data_context("stdin", recipients, data, eof=not data)
+        self._exchange.request(self._topic, context, self._answered)
+
+    def _answered(self, response: Message) -> None:
+        self._in_flight -= 1
+        if response.number:
+            if response.number not in _NOT_WANTED and not self._stopped:
+                self._warn(f"cannot send stdin: {response.error().strerror}")
+            self.stop()
