@@ -1,5 +1,6 @@
 """flux getattr, setattr, lsattr, ping, dmesg and version"""
 
+import os
 import re
 import subprocess
 
@@ -35,7 +36,8 @@ def test_ping_reports_each_response(instance):
 
 
 def test_ping_targets(instance):
-    for target, header in [("0", "0!broker"), ("0!kvs", "0!kvs"), ("node0", "node0!broker (rank 0)")]:
+    host = os.uname().nodename
+    for target, header in [("0", "0!broker"), ("0!kvs", "0!kvs"), (host, f"{host}!broker (rank 0)")]:
         assert instance("ping", "-c1", target).splitlines()[0] == f"flux-ping {header}"
     assert "9!broker.ping" in instance.refused("ping", "-c1", "9")
     assert "upstream!broker.ping" in instance.refused("ping", "-c1", "upstream")

@@ -1,5 +1,6 @@
 """flux hostlist"""
 
+import os
 import shlex
 
 import pytest
@@ -15,6 +16,7 @@ from pureflux.cli import hostlist
         ("-S n10 n[3,1,1] m n2", "m,n[1,1-3,10]"),
         ("-S n0101 n0099 n0100", "n[0099-0101]"),
         ("-Se g1-ib g0 g0-ib g1", "g0 g1 g0-ib g1-ib"),
+        ("-e 10.0.0.1 node.example.com", "10.0.0.1 node.example.com"),
         ("-u n[3,1,1] n2", "n[1-3]"),
         ("-i n[3,1,1,5] n[1,3] n[0-9]", "n[1,3]"),
         ("-m n[3,1,1,5] n1 n5", "n[3,1]"),
@@ -76,9 +78,10 @@ def test_fallback_needs_no_instance(flux):
 def test_sources_in_an_instance(start):
     flux = start("--cluster=node=4/core")
     job = flux("submit", "--wait", "-N2", "--requires=rank:1,3", "true")
-    assert flux("hostlist", "instance") == flux("hostlist", "avail") == flux("hostlist", "-l") == "node[0-3]"
+    assert flux("hostlist", "instance") == flux("hostlist", "-l") == os.uname().nodename
+    assert flux("hostlist", "avail") == "node[0-3]"
     assert flux("hostlist", job) == flux("hostlist", "-l", env={"FLUX_JOB_ID": job}) == "node[1,3]"
-    assert flux("hostlist", "--minus", "instance", job) == "node[0,2]"
+    assert flux("hostlist", "--minus", "avail", job) == "node[0,2]"
     assert flux("hostlist", "-c", flux("submit", "--urgency=0", "true")) == "0"
     assert "job foo1 not found" in flux.refused("hostlist", "foo1")
     assert flux("hostlist", "--fallback", "foo1", job) == "foo1,node[1,3]"

@@ -6,7 +6,6 @@ import pytest
 
 from pureflux.cli import resource
 from pureflux.cli.parsing import CommandError
-from pureflux.cli.resource import selection
 from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import Group, ResourceSet
 from pureflux.protocol.message import RESPONSE, Message
@@ -33,14 +32,19 @@ class Broker:
 
     def call(self, topic, payload, reply):
         usage = {"all": CLUSTER, "allocated": BUSY, "down": CLUSTER.restrict(0b0010)}
-        replies = {"resource.sched-status": usage, "config.get": {"queues": self.queues}}
+        replies = {
+            "resource.sched-status": usage,
+            "resource.status": {"R": CLUSTER, "online": "0,2-3"},
+            "config.get": {"queues": self.queues},
+        }
         return Message(RESPONSE, topic, replies[topic]).decode(reply)
 
 
 @pytest.fixture
 def broker(monkeypatch, tmp_path):
     broker = Broker()
-    monkeypatch.setattr(selection, "Connection", lambda: broker)
+    for command in resource.COMMANDS:
+        monkeypatch.setattr(f"pureflux.cli.resource.{command}.Connection", lambda: broker)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.delenv("FLUX_RESOURCE_LIST_FORMAT_DEFAULT", raising=False)
     return broker
@@ -120,3 +124,11 @@ def test_the_list_follows_a_real_job(start):
     flux("job", "wait-event", job, "clean")
     assert flux("resource", "list", "--skip-empty", "-no", "{state} {nodelist}") == "free node[0-1]"
     assert json.loads(flux("resource", "R"))["execution"]["nodelist"] == ["node[0-1]"]
+
+
+def test_r_of_the_whole_instance_starts_its_twin(start, tmp_path):
+    original = start("--cluster=node=2/[socket=2/core=2;memory=8{unit:GB}]")
+    (tmp_path / "cluster.json").write_text(original("resource", "R"))
+    twin = start("--cluster=cluster.json")
+    assert twin("run", "--mem=8G", "echo", "fits") == "fits"
+    assert "memory" in twin.refused("run", "--mem=9G", "true")

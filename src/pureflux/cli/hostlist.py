@@ -94,7 +94,9 @@ def _hosts_of(source: str, fallback: bool) -> list[str]:
     if source == "local":
         source, fallback = os.environ.get("FLUX_JOB_ID") or "instance", False
     if source in ("stdin", "-"):
-        text = re.sub("#.*", "", sys.stdin.buffer.read().decode("utf-8-sig"))
+        if not sys.stdin:
+            raise CommandError("standard input is closed; name a source")
+        text = re.sub("#.*", "", sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape"))
         return [host for word in text.split() for host in hostlist.expand(word)]
     if source == "instance":
         from pureflux.client.attributes import get_attribute
@@ -104,6 +106,8 @@ def _hosts_of(source: str, fallback: bool) -> list[str]:
         from pureflux.client.resources import available_hosts
 
         return available_hosts(_connection())
+    if re.fullmatch(r"\d{1,3}(\.\d{1,3}){3}", source):  # an address, though it reads as a dotted job ID
+        return [source]
     try:
         jobid = fluid.decode(source)
     except FormatError:

@@ -27,6 +27,10 @@ def fetch_usage(connection: Connection) -> Usage:
     return connection.call("resource.sched-status", None, Usage)
 
 
+def fetch_rank_status(connection: Connection) -> RankStatus:
+    return connection.call("resource.status", None, RankStatus)
+
+
 def in_state(usage: Usage, state: str) -> ResourceSet:
     match state:
         case "all":
@@ -44,7 +48,7 @@ def in_state(usage: Usage, state: str) -> ResourceSet:
 
 def available_hosts(connection: Connection) -> list[str]:
     """The hosts that are online, and neither drained nor excluded."""
-    status = connection.call("resource.status", None, RankStatus)
+    status = fetch_rank_status(connection)
     ranks = idset.decode(status.online)
     for unavailable in (status.exclude, status.torpid, *status.drain):
         ranks &= ~idset.decode(unavailable)

@@ -17,13 +17,18 @@ def main(argv: list[str]) -> int:
     add("-S", "--sync", action="store_true", help="return only once the values are on disk")
     add("pairs", nargs="+", metavar="KEY=VALUE")
     options = parser.parse_intermixed_args(argv)
-    kvs = open_kvs(options)
     operations = []
     for pair in options.pairs:
         key, equals, text = pair.partition("=")
         if not equals:
             raise CommandError(f"put: {pair!r} has no value; write key=value")
-        value = sys.stdin.buffer.read() if options.raw and text == "-" else os.fsencode(text)
+        value = _standard_input() if options.raw and text == "-" else os.fsencode(text)
         operations.append(put(key, value, append=options.append))
-    commit(kvs, options, operations, NO_MERGE * options.no_merge | SYNC * options.sync)
+    commit(open_kvs(options), options, operations, NO_MERGE * options.no_merge | SYNC * options.sync)
     return 0
+
+
+def _standard_input() -> bytes:
+    if not sys.stdin:
+        raise CommandError("put: standard input is closed")
+    return sys.stdin.buffer.read()

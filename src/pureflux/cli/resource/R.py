@@ -3,9 +3,16 @@
 import json
 
 from pureflux.cli.resource.selection import Selection, selecting_parser
+from pureflux.client.resources import fetch_rank_status
+from pureflux.protocol.connection import Connection
 
 
 def main(argv: list[str]) -> int:
     parser = selecting_parser("R", "Print the instance's resources as R (RFC 20).", "all")
-    print(json.dumps(Selection(parser.parse_args(argv)).union().to_document()))
+    options = parser.parse_args(argv)
+    with Connection() as connection:
+        found = Selection(connection, options).union()
+        inventory = fetch_rank_status(connection).R
+    # Only the inventory has the graph of sockets and pools, which describes the whole and no part of it.
+    print(json.dumps((found if (inventory - found).ranks else inventory).to_document()))
     return 0

@@ -11,6 +11,7 @@ from pureflux.cli.resource.selection import Selection, selecting_parser
 from pureflux.cli.table import Field, Table
 from pureflux.formats import idset
 from pureflux.formats.resource_set import ResourceSet
+from pureflux.protocol.connection import Connection
 
 _COLUMNS: Final = "{state:>10} ?+:{queue:<5} ?:{propertiesx:<10.10+} {nnodes:>6} +:{ncores:>6} +:{ngpus:>5}"
 _FORMATS: Final = {
@@ -44,7 +45,9 @@ def main(argv: list[str]) -> int:
     if text is not None:
         table = Table(text, _FIELDS)
         skip_empty = options.include is not None if options.skip_empty is None else options.skip_empty
-        rows = [row for row in _rows(Selection(options)) if row.resources.ranks or not skip_empty]
+        with Connection() as connection:
+            selection = Selection(connection, options)
+        rows = [row for row in _rows(selection) if row.resources.ranks or not skip_empty]
         table.print(table.sorted(_merged(rows, table.names)), header=not options.no_header)
     return 0
 

@@ -21,11 +21,10 @@ def selecting_parser(command: str, description: str, default_states: str) -> Par
 
 
 class Selection:
-    def __init__(self, options: argparse.Namespace) -> None:
-        with Connection() as connection:
-            usage = resources.fetch_usage(connection)
-            #: The ranks of every queue, and of those that were asked for.
-            self.all_queues = self.queues = resources.queue_ranks(connection, usage.all)
+    def __init__(self, connection: Connection, options: argparse.Namespace) -> None:
+        usage = resources.fetch_usage(connection)
+        #: The ranks of every queue, and of those that were asked for.
+        self.all_queues = self.queues = resources.queue_ranks(connection, usage.all)
         ranks = usage.all.ranks
         if options.queue:
             names = ",".join(options.queue).split(",")
