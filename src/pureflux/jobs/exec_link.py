@@ -38,8 +38,9 @@ class ExecLink:
         self._endpoint = endpoint
         self._machine = machine
         self._journal = journal
+        #: The start topic of each service that has said hello, by its route ID. The last one is in charge.
+        self._services: dict[str, str] = {}
         self._topic = ""
-        self._sender: str | None = None
         #: For each job whose start waits for the disk, the events that must follow the start.
         self._held: dict[int, list[tuple[str, object]]] = {}
         endpoint.on_disconnect.append(self._disconnected)
@@ -63,7 +64,8 @@ class ExecLink:
     def hello(self, request: Message, payload: ExecHello) -> None:
         if self._machine.starting:
             raise OSError(errno.EINVAL, "jobs are running under the present exec service")
-        self._topic, self._sender = f"{payload.service}.start", request.sender
+        self._services.pop(request.sender, None)
+        self._services[request.sender] = self._topic = f"{payload.service}.start"
         self._endpoint.respond(request)
         self._machine.exec_ready(time.time())
 
@@ -72,7 +74,7 @@ class ExecLink:
         if response.topic != self._topic:
             return
         if response.number:
-            self._endpoint.log(Level.ERR, f"no more jobs will be started: {response.error().strerror}")
+            self._endpoint.log(Level.ERR, f"the exec service has failed: {response.error().strerror}")
             self._lost()
             return
         answer, machine, now = response.decode(StartResponse), self._machine, time.time()
@@ -103,13 +105,19 @@ class ExecLink:
                 self._endpoint.publish(topic, payload)
 
     def _disconnected(self, sender: str) -> None:
-        if sender == self._sender:
+        if sender == next(reversed(self._services), None):
             self._lost()
+        else:
+            self._services.pop(sender, None)
 
     def _lost(self) -> None:
-        self._topic, self._sender = "", None
+        """The service in charge has gone. The one that it overrode, if any, carries on."""
+        self._services.popitem()
+        self._topic = next(reversed(self._services.values()), "")
         self._held.clear()
         self._machine.exec_lost()
+        if self._topic:
+            self._machine.exec_ready(time.time())
 
 
 def _data(answer: StartResponse, expected: type[T]) -> T:
