@@ -6,6 +6,7 @@ import sys
 from typing import Final
 
 from pureflux.cli.parsing import CommandError, dispatch
+from pureflux.cli.text import printable
 from pureflux.formats.errors import FormatError
 
 COMMANDS: Final = {
@@ -50,7 +51,7 @@ def main() -> int:
         return 128 + signal.SIGINT
     except (CommandError, FormatError, OSError, UnicodeError) as error:
         prog = f"flux-{argv[0]}" if argv[0] in COMMANDS else "flux"
-        print(f"{prog}: {describe(error)}", file=sys.stderr)
+        print(f"{prog}: {printable(describe(error))}", file=sys.stderr)
         return error.status if isinstance(error, CommandError) else 1
     return status
 
