@@ -1,0 +1,27 @@
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_demo_runs_two_programs_and_a_sweep(flux):
+    lines = flux("start", "sh", ROOT / "examples/demo.sh").splitlines()
+    assert {"0: wrote 100 numbers", "1: their sum is 5050", "6 squared is 36"} <= set(lines)
+    assert sum(" CD " in line for line in lines) == 7
+
+
+def test_the_benchmark_reports_its_ratios(flux):
+    command = [sys.executable, ROOT / "benchmarks/run.py", "--jobs=20", "--rounds=1"]
+    report = subprocess.check_output(command, cwd=flux.folder, env=flux.env, text=True)
+    assert "pureflux / xargs = " in report
+    assert "pureflux / python -c pass = " in report
+
+
+def test_the_tutorial_runs_as_written(flux):
+    start, *steps = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    lines = flux(*shlex.split(start)[1:], "sh", "-ec", "".join(steps)).splitlines()
+    assert {"3: 3", "T=300 P=2", "3: 4", "1: solving on GPU 1", "2: watching"} <= set(lines)
+    assert (flux.folder / "sweep-100.out").read_text() == "case 100\n"
