@@ -195,6 +195,8 @@ class _Column:
         if self._type == "s":
             as_text = (str, int, float)
 
+        # Most columns repeat a few values.
+        @functools.lru_cache(maxsize=None, typed=True)
         def show(value: Any) -> str:
             if not isinstance(value, as_text):
                 try:
