@@ -64,9 +64,14 @@ class Instance(Flux):
         self._connections = []
         assert self.uri, "the instance did not start"
 
-    def connect(self):
-        self._connections.append(Connection(self.uri))
+    def connect(self, rank=0):
+        uri = self.attribute("local-uri", rank) if rank else self.uri
+        self._connections.append(Connection(uri))
         return self._connections[-1]
+
+    def attribute(self, name, rank=0):
+        with Connection(self.uri) as client:
+            return client.call("attr.get", {"name": name}, dict, nodeid=rank)["value"]
 
     def stop(self):
         for connection in self._connections:

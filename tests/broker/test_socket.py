@@ -170,7 +170,7 @@ def test_no_payload_breaks_a_handler(instance):
     chance = random.Random(11)
     client = instance.connect()
     for topic in every_topic():
-        if topic == "log.clear":
+        if topic in ("log.clear", "shutdown.start"):
             continue
         for payload in (None, b"", b"\xff", b"[" * 5000, b'{"a":' * 900 + b"1" + b"}" * 900):
             client.request(topic, payload, streaming=chance.random() < 0.5)

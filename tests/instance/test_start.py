@@ -138,7 +138,8 @@ def test_fake_resources_come_from_options_and_files(flux, tmp_path):
         ("--cluster=gone.json", "gone.json: No such file"),
         ("-Sstatdir=x", "statdir: unknown attribute"),
         ("-Sstatedir=no/such/folder", "no/such/folder: No such file"),
-        ("--test-size=4", "--cluster"),
+        ("--test-size=0", "--test-size"),
+        ("-Stbon.topo=star", "unknown topology 'star'"),
     ],
 )
 def test_a_bad_option_is_named_and_nothing_runs(flux, tmp_path, option, message):

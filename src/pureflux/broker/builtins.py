@@ -2,7 +2,7 @@
 
 import asyncio
 import errno
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Final
 
 from pureflux.broker.attributes import Attributes
@@ -10,8 +10,10 @@ from pureflux.broker.endpoint import Endpoint, method
 from pureflux.broker.log import Level, Log
 from pureflux.broker.router import Router
 from pureflux.protocol.broker import Dmesg, Publication, Published, ServiceName, Subscription
+from pureflux.protocol.calls import Calls
 from pureflux.protocol.framing import MAX_TOPIC_BYTES
 from pureflux.protocol.message import EVENT, Message, encode_text
+from pureflux.protocol.overlay import Drained
 
 HEARTBEAT_SECONDS: Final = 2.0
 _MOST_RING_LINES: Final = 10_000_000
@@ -20,8 +22,13 @@ _MOST_RING_LINES: Final = 10_000_000
 class Builtins:
     def __init__(self, router: Router, attributes: Attributes) -> None:
         self._endpoint = Endpoint(router, "broker", "attr", "event", "service", "log")
-        self._endpoint.serve(attributes, _Routing(router), _LogService(router.log, attributes))
-        self._endpoint.spawn(self._beat())
+        calls = self._endpoint.calls
+        self._endpoint.serve(attributes, _Routing(router, calls), _LogService(router.log, attributes))
+        if router.rank == 0:
+            self._endpoint.spawn(self._beat())
+
+    def forward_log(self, line: str) -> None:
+        self._endpoint.calls.notify("log.append", encode_text(line), nodeid=0)
 
     def close(self) -> None:
         self._endpoint.close()
@@ -35,8 +42,14 @@ class Builtins:
 class _Routing:
     """Lets a client offer a service, and take part in events. Both end with its connection."""
 
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, calls: Calls) -> None:
         self._router = router
+        self._calls = calls
+
+    @method("broker.drained")
+    async def drained(self, request: Message, payload: Drained) -> None:
+        if client := self._router.peer(payload.client):
+            await client.writable.wait()
 
     @method("service.add")
     def add(self, request: Message, payload: ServiceName) -> None:
@@ -55,7 +68,9 @@ class _Routing:
         self._router.unsubscribe(payload.topic, request.route[-1])
 
     @method("event.publish")
-    def publish(self, request: Message, payload: Publication) -> Published:
+    def publish(self, request: Message, payload: Publication) -> Published | Awaitable[Published]:
+        if self._router.rank:
+            return self._calls.call("event.publish", payload, Published, nodeid=0)
         if not 0 < len(payload.topic.encode()) < MAX_TOPIC_BYTES:
             raise OSError(errno.EINVAL, f"a topic must have from 1 to {MAX_TOPIC_BYTES - 1} bytes")
         event = Message(EVENT, payload.topic, payload.payload, payload.flags)

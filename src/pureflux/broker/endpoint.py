@@ -25,9 +25,10 @@ import functools
 import typing
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from types import AsyncGeneratorType, CoroutineType
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pureflux.broker.log import Level
+from pureflux.broker.pace import Pace
 from pureflux.broker.router import OWNER_ROLES, Router
 from pureflux.formats.errors import FormatError
 from pureflux.protocol.broker import Cancellation
@@ -45,8 +46,6 @@ from pureflux.protocol.message import (
 )
 
 F = TypeVar("F", bound=Callable[..., object])
-
-_RESPONSES_PER_TURN: Final = 64
 
 
 class _Mark(NamedTuple):
@@ -242,17 +241,12 @@ class Endpoint:
             self._fail_with(request, error)
 
     async def _stream(self, request: Message, payloads: AsyncGenerator[object, None]) -> None:
-        caller = self._router.peer(request.route[-1])
-        unsent = 0
+        pace = Pace(self._router, self.calls, request)
         try:
             async with contextlib.aclosing(payloads):
                 async for payload in payloads:
                     self.respond(request, payload)
-                    unsent += 1
-                    if caller and (unsent >= _RESPONSES_PER_TURN or not caller.writable.is_set()):
-                        unsent = 0
-                        await asyncio.sleep(0)
-                        await caller.writable.wait()
+                    await pace.keep()
         except Exception as error:
             self._fail_with(request, error)
         else:

@@ -6,13 +6,12 @@ from typing import Final
 
 from pureflux.broker.log import Level
 from pureflux.broker.router import OWNER_ROLES, Router
+from pureflux.broker.unanswered import Unanswered
 from pureflux.platform.credentials import peer_userid
 from pureflux.protocol.asynchronous import MessageStream
 from pureflux.protocol.framing import MAX_MESSAGE_BYTES, FramingError
 from pureflux.protocol.message import (
     EVENT,
-    MATCHTAG_NONE,
-    NORESPONSE,
     REQUEST,
     RESPONSE,
     ROLE_NONE,
@@ -60,8 +59,7 @@ class _Client(MessageStream):
         self._admitted = admitted
         self._address = ""
         self._throttled = False
-        #: Requests that a service of this client has yet to answer, by sender and then by route and matchtag.
-        self._unanswered: dict[str, dict[tuple[tuple[str, ...], int], Message]] = {}
+        self._unanswered = Unanswered()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -83,9 +81,8 @@ class _Client(MessageStream):
         if self._address:
             self._admitted.remove(self)
             self._router.detach(self._address)
-            for requests in self._unanswered.values():
-                for request in requests.values():
-                    self._router.refuse(request, errno.ENOSYS, f"the service of {request.topic} has gone")
+            for request in self._unanswered:
+                self._router.refuse(request, errno.ENOSYS, f"the service of {request.topic} has gone")
 
     def garbage_received(self, error: FramingError) -> None:
         self._router.log.write(Level.WARNING, "connector-local", f"dropped a client: {error.strerror}")
@@ -103,8 +100,7 @@ class _Client(MessageStream):
             message.route += (self._address,)
             self._router.send(message)
         elif message.kind == RESPONSE and message.route:
-            if message.final:
-                self._unanswered.get(message.sender, {}).pop((message.route, message.matchtag), None)
+            self._unanswered.answered(message)
             self._router.send(message)
         elif message.kind == EVENT:
             self._router.publish(message)
@@ -118,7 +114,7 @@ class _Client(MessageStream):
             self._report_unsendable(message, error)
             return
         if message.kind == REQUEST:
-            self._note_request(message)
+            self._unanswered.sent(message)
         if not self.writable.is_set():
             self._limit_backlog()
 
@@ -127,12 +123,6 @@ class _Client(MessageStream):
         if self._throttled:
             self._throttled = False
             self.transport.resume_reading()
-
-    def _note_request(self, request: Message) -> None:
-        if request.topic.partition(".")[2] == "disconnect":
-            self._unanswered.pop(request.sender, None)
-        elif request.matchtag != MATCHTAG_NONE and not request.flags & NORESPONSE:
-            self._unanswered.setdefault(request.sender, {})[request.route, request.matchtag] = request
 
     def _report_unsendable(self, message: Message, error: Exception) -> None:
         errnum, text = (error.errno, error.strerror) if isinstance(error, OSError) else (None, str(error))

@@ -32,6 +32,8 @@ class Log:
         self._rank = rank
         self.ring: deque[str] = deque(maxlen=1024)
         self.stderr_level: int = Level.ERR
+        #: While it is set, it takes the warnings and errors, which are then not printed here.
+        self.forward: Callable[[str], None] | None = None
         self.followers: list[Callable[[str], None]] = []
 
     def resize(self, lines: int) -> None:
@@ -56,7 +58,9 @@ class Log:
         priority, stamp, rank, source, text = match.groups()
         level = Level(int(priority) >> 3 & 7)
         self.ring.append(line)
-        if level <= self.stderr_level:
+        if self.forward and level <= Level.WARNING:
+            self.forward(line)
+        elif level <= self.stderr_level:
             shown = f"{stamp} {source}.{level.name.lower()}[{rank}]: {text}"
             with contextlib.suppress(OSError):
                 print("".join(c if c.isprintable() else repr(c)[1:-1] for c in shown), file=sys.stderr)

@@ -1,7 +1,8 @@
-"""Routes messages between the peers of one broker: its services and its clients."""
+"""Routes messages between the peers of one broker: its services, its clients and its neighbours."""
 
 import asyncio
 import errno
+import itertools
 import os
 import uuid
 from collections import deque
@@ -10,6 +11,8 @@ from typing import Final, Protocol
 from msgspec.structs import replace
 
 from pureflux.broker.log import Log
+from pureflux.broker.membership import Membership
+from pureflux.broker.topology import Topology
 from pureflux.protocol.message import (
     EVENT,
     NODEID_ANY,
@@ -29,6 +32,21 @@ OWNER_ROLES: Final = ROLE_OWNER | ROLE_LOCAL
 _FOLLOW_UPS_PER_TURN: Final = 256
 
 
+_LINK_PREFIX: Final = "rank"
+
+
+def link_address(rank: int) -> str:
+    return f"{_LINK_PREFIX}{rank}"
+
+
+def remote_origin(request: Message) -> tuple[int, str] | None:
+    """For a request from another broker: that broker's rank, and its route ID for the sending peer."""
+    for before, hop in itertools.pairwise(request.route):
+        if hop.startswith(_LINK_PREFIX) and hop[len(_LINK_PREFIX) :].isdecimal():
+            return int(hop[len(_LINK_PREFIX) :]), before
+    return None
+
+
 class Peer(Protocol):
     #: Clear while the peer is behind in taking its messages.
     writable: asyncio.Event
@@ -39,9 +57,11 @@ class Peer(Protocol):
 class Router:
     """Messages are delivered in the order sent, from a queue, so never while their sender is running."""
 
-    def __init__(self, log: Log, rank: int = 0) -> None:
+    def __init__(self, log: Log, rank: int = 0, topology: Topology | None = None) -> None:
         self.log = log
         self.rank = rank
+        self.topology = topology or Topology()
+        self.membership = Membership()
         self.owner = os.getuid()
         self._loop = asyncio.get_running_loop()
         self._queue: deque[Message] = deque()
@@ -49,24 +69,28 @@ class Router:
         self._peers: dict[str, Peer] = {}
         self._services: dict[str, str] = {}
         self._subscriptions: dict[str, list[str]] = {}
-        self._services_used: dict[str, set[str]] = {}
+        #: For each peer, and the route of each sender behind it: the service, nodeid and flags of its calls.
+        self._callers: dict[str, dict[tuple[str, ...], set[tuple[str, int, int]]]] = {}
         self._event_sequence = 0
 
-    def attach(self, peer: Peer) -> str:
+    def attach(self, peer: Peer, address: str | None = None) -> str:
         """Return the peer's route ID, which it adds to the route of each request that it sends."""
-        address = str(uuid.uuid4())
+        address = address or str(uuid.uuid4())
         self._peers[address] = peer
-        self._services_used[address] = set()
+        self._callers[address] = {}
         return address
 
     def detach(self, address: str) -> None:
-        """Forget a peer, and tell each service that it used (RFC 6)."""
+        """Forget a peer, and tell each service that it, or anyone behind it, has used (RFC 6)."""
         del self._peers[address]
         self._subscriptions.pop(address, None)
         self._services = {name: owner for name, owner in self._services.items() if owner != address}
-        for service in sorted(self._services_used.pop(address)):
-            topic = f"{service}.disconnect"
-            self.send(Message(REQUEST, topic, None, NORESPONSE, NODEID_ANY, 0, (address,), *self.credentials))
+        for route, used in self._callers.pop(address).items():
+            for service, nodeid, flags in sorted(used):
+                topic = f"{service}.disconnect"
+                self.send(
+                    Message(REQUEST, topic, None, flags | NORESPONSE, nodeid, 0, route, *self.credentials)
+                )
 
     @property
     def credentials(self) -> tuple[int, int]:
@@ -98,19 +122,16 @@ class Router:
         self._subscriptions[address].remove(prefix)
 
     def publish(self, event: Message) -> int:
-        """Send an event to its subscribers, and return its sequence number."""
-        self._event_sequence = self._event_sequence % 0xFFFFFFFF + 1
-        self.send(
-            replace(event, number=self._event_sequence, matchtag=0, route=(), flags=event.flags & PRIVATE)
-        )
-        return self._event_sequence
+        """Send an event to its subscribers on every rank. Rank 0 numbers events; others return 0."""
+        event = replace(event, number=0, matchtag=0, route=(), flags=event.flags & PRIVATE)
+        if self.rank == 0:
+            event.number = self._event_sequence = self._event_sequence % 0xFFFFFFFF + 1
+        self.send(event)
+        return event.number
 
     def send(self, message: Message) -> None:
         if message.kind == REQUEST:
-            # Noted now, because the sender may be gone before the request is delivered.
-            service = message.topic.partition(".")[0]
-            if service in self._services and (used := self._services_used.get(message.route[-1])) is not None:
-                used.add(service)
+            self._note_caller(message)  # now, since it may be gone before the request is delivered
         self._queue.append(message)
         if not self._scheduled:
             self._scheduled = True
@@ -141,15 +162,37 @@ class Router:
                 self.log.exception("broker", f"delivering {message.topic}", error)
         self._loop.call_soon(self._drain)
 
+    def _note_caller(self, request: Message) -> None:
+        if (callers := self._callers.get(request.route[-1])) is None:
+            return
+        service, _, name = request.topic.partition(".")
+        use = service, request.number, request.flags & UPSTREAM
+        if name != "disconnect":
+            callers.setdefault(request.route, set()).add(use)
+        elif rest := callers.pop(request.route, set()) - {use}:
+            callers[request.route] = rest
+
     def _route_request(self, request: Message) -> None:
-        upstream = request.flags & UPSTREAM
-        address = self._services.get(request.topic.partition(".")[0])
-        if not upstream and request.number not in (NODEID_ANY, self.rank):
-            self.refuse(request, errno.EHOSTUNREACH, f"no route to rank {request.number}")
-        elif upstream or address is None:
-            self.refuse(request, errno.ENOSYS, f"No service matching {request.topic} is registered")
-        else:
+        nodeid, upstream = request.number, request.flags & UPSTREAM
+        anywhere = upstream or nodeid == NODEID_ANY
+        if not anywhere and nodeid != self.rank:
+            known = nodeid < self.topology.size
+            self._forward(request, self.topology.next_hop(self.rank, nodeid) if known else None)
+        elif not (upstream and nodeid == self.rank) and (
+            address := self._services.get(request.topic.partition(".")[0])
+        ):
             self._peers[address].deliver(request)
+        elif anywhere and self.rank:
+            self._forward(request, self.topology.parent(self.rank))
+        else:
+            self.refuse(request, errno.ENOSYS, f"No service matching {request.topic} is registered")
+
+    def _forward(self, request: Message, neighbour: int | None) -> None:
+        if neighbour is not None and (link := self._peers.get(link_address(neighbour))):
+            link.deliver(request)
+        else:
+            rank = neighbour if request.number == NODEID_ANY else request.number
+            self.refuse(request, errno.EHOSTUNREACH, f"no route to rank {rank}")
 
     def _route_response(self, response: Message) -> None:
         if response.route and (peer := self._peers.get(response.route[-1])):
@@ -157,6 +200,13 @@ class Router:
             peer.deliver(response)
 
     def _route_event(self, event: Message) -> None:
-        for address, prefixes in list(self._subscriptions.items()):
-            if event.topic.startswith(tuple(prefixes)) and (peer := self._peers.get(address)):
+        if event.number:
+            addresses = [link_address(child) for child in self.topology.children(self.rank)]
+            addresses += (
+                a for a, prefixes in self._subscriptions.items() if event.topic.startswith(tuple(prefixes))
+            )
+        else:
+            addresses = [link_address(self.topology.parent(self.rank) or 0)]
+        for address in addresses:
+            if peer := self._peers.get(address):
                 peer.deliver(event)

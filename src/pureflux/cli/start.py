@@ -1,8 +1,10 @@
 """flux start"""
 
 import argparse
+import os
 
 from pureflux.cli.parsing import CommandError, Parser
+from pureflux.formats import duration, hostlist
 
 _EXAMPLES = """\
 examples:
@@ -12,20 +14,36 @@ examples:
 """
 
 
+#: Attributes with these prefixes are keys of the configuration too.
+_CONFIGURED = ("tbon.", "broker.")
+_MOST_TEST_BROKERS = 4096
+
+
 def main(argv: list[str]) -> int:
     options = _parser().parse_args(argv)
-    if options.test_size not in (None, 1):
-        raise CommandError(
-            "an instance has one broker; for several nodes on one machine, use --cluster=node=N/core=M"
-        )
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
     attributes = dict(map(_attribute, options.setattr))
+    configured = [
+        f"{name}={attributes.pop(name)}" for name in list(attributes) if name.startswith(_CONFIGURED)
+    ]
+    duration.decode(options.test_exit_timeout)
 
-    from pureflux.instance import config, run
+    from pureflux.instance import run
+    from pureflux.instance.config_sources import Sources
+    from pureflux.instance.plan import Plan
 
-    return run.run(
-        run.Plan(command, config.load(options.config_path, options.conf), options.cluster, attributes)
+    sources = Sources(options.config_path, (*options.conf, *configured))
+    plan = Plan(
+        command=options.command[1:] if options.command[:1] == ["--"] else options.command,
+        loaded=sources.load(),
+        config_sources=sources,
+        statedir=attributes.pop("statedir", None),
+        attributes=attributes,
+        cluster=options.cluster,
+        test_hosts=_test_hosts(options.test_size, options.test_hosts),
+        test_exit_mode=options.test_exit_mode,
+        test_exit_timeout=options.test_exit_timeout,
     )
+    return run.run(plan)
 
 
 def _parser() -> Parser:
@@ -42,13 +60,36 @@ def _parser() -> Parser:
         help="change it: KEY=VAL, a file, TOML or JSON",
     )
     add("--cluster", metavar="SHAPE", help="schedule a pretend cluster: a shape, or an R or JGF file")
-    add("-s", "--test-size", metavar="N", type=int, help="the number of brokers, which must be 1")
+    add("-s", "--test-size", metavar="N", type=int, help="start N brokers on this machine")
+    add("--test-hosts", metavar="HOSTLIST", help="the host names that those brokers take")
+    add(
+        "--test-exit-mode",
+        choices=("any", "leader"),
+        default="any",
+        help="whose exit ends the instance (any)",
+    )
+    add("--test-exit-timeout", metavar="FSD", default="20s", help="how long after that exit it ends (20s)")
     add("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="the initial program and its arguments")
     return parser
 
 
 def _attribute(text: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
+    name, equals, value = text.partition("=")
+    if name == "broker.rc2_none" and not equals:
+        return name, "1"
     if not name or not value:
         raise CommandError(f"--setattr takes ATTR=VAL, not {text!r}")
     return name, value
+
+
+def _test_hosts(size: int | None, names: str | None) -> list[str] | None:
+    if size is None:
+        if names is not None:
+            raise CommandError("--test-hosts needs --test-size")
+        return None
+    if not 1 <= size <= _MOST_TEST_BROKERS:
+        raise CommandError(f"--test-size must be from 1 to {_MOST_TEST_BROKERS}")
+    hosts = [os.uname().nodename] * size if names is None else hostlist.expand(names)
+    if len(hosts) != size:
+        raise CommandError(f"--test-hosts names {len(hosts)} hosts, but --test-size is {size}")
+    return hosts

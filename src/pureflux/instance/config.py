@@ -1,15 +1,10 @@
-"""The instance's configuration, under flux-core's TOML keys."""
+"""The instance's configuration, under flux-core's TOML keys. A new section is a new field of `Config`."""
 
-import json
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
-from pureflux.formats import duration, values
-from pureflux.formats.errors import FormatError
+from pureflux.formats import duration
 
 
 class FakeResources(Struct, frozen=True, rename="kebab"):
@@ -26,68 +21,40 @@ class Exec(Struct, frozen=True, rename="kebab"):
         duration.decode(self.kill_timeout)
 
 
+class Tbon(Struct, frozen=True, rename={"interface_hint": "interface-hint"}):
+    topo: str | None = None
+    interface_hint: str | None = None
+    prefertcp: int = 0
+    #: How long a link may be silent before it counts as cut.
+    tcp_user_timeout: str = "20s"
+    #: How long a broker tries to join its parent.
+    connect_timeout: str = "30s"
+
+    def __post_init__(self) -> None:
+        _check_durations(self.tcp_user_timeout, self.connect_timeout)
+
+
+class Broker(
+    Struct, frozen=True, rename={"quorum_timeout": "quorum-timeout", "shutdown_timeout": "shutdown-timeout"}
+):
+    #: How many brokers must be online before the initial program runs. None means all.
+    quorum: Annotated[int, Meta(ge=1)] | None = None
+    quorum_timeout: str = "2m"
+    shutdown_timeout: str = "1m"
+    #: Whether there is no initial program, so that the instance runs until it is shut down.
+    rc2_none: int = 0
+
+    def __post_init__(self) -> None:
+        _check_durations(self.quorum_timeout, self.shutdown_timeout)
+
+
+def _check_durations(*texts: str) -> None:
+    for text in texts:
+        duration.decode(text)
+
+
 class Config(Struct, frozen=True, rename="kebab"):
     fake_resources: FakeResources | None = None
     exec: Exec = Exec()
-
-
-def load(path: str | None, updates: Iterable[str]) -> Config:
-    """Read a file, or a folder's *.toml in order, and then each of `flux start --conf`'s values."""
-    table: dict[str, Any] = {}
-    if path:
-        for file in sorted(Path(path).glob("*.toml")) if Path(path).is_dir() else [Path(path)]:
-            _merge(table, _read(file))
-    for update in updates:
-        _merge(table, _checked(_parse_update(update), "--conf"))
-    try:
-        return msgspec.convert(table, Config)
-    except msgspec.ValidationError as error:
-        raise FormatError(f"configuration: {str(error).replace('`$.', '`')}") from None
-
-
-def _read(file: Path) -> dict[str, Any]:
-    text = file.read_text("utf-8-sig", errors="replace")
-    return _checked(_parse(text, str(file), as_json=file.suffix == ".json"), str(file))
-
-
-def _parse_update(update: str) -> dict[str, Any]:
-    if "\n" in update or update.startswith("{"):
-        return _parse(update, "--conf", as_json=update.lstrip().startswith("{"))
-    if "=" not in update:
-        return _read(Path(update))
-    key, _, text = update.partition("=")
-    try:
-        value: Any = json.loads(text)
-    except (ValueError, RecursionError):
-        value = text
-    for name in reversed(key.split(".")):
-        value = {name: value}
-    return dict(value)
-
-
-def _parse(text: str, source: str, *, as_json: bool) -> dict[str, Any]:
-    import tomllib
-
-    try:
-        return values.mapping(json.loads(text) if as_json else tomllib.loads(text), ())
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{source}: {error}") from None
-
-
-def _checked(table: dict[str, Any], source: str) -> dict[str, Any]:
-    """Name an unknown key while its source is still known."""
-    sections = {"fake-resources": FakeResources, "exec": Exec}
-    try:
-        values.allow_keys(table, (), sections)
-        for name, section in table.items():
-            values.allow_keys(
-                values.mapping(section, (name,)), (name,), sections[name].__struct_encode_fields__
-            )
-    except FormatError as error:
-        raise FormatError(f"{source}: {error}") from None
-    return table
-
-
-def _merge(table: dict[str, Any], update: dict[str, Any]) -> None:
-    for name, section in update.items():
-        table.setdefault(name, {}).update(section)
+    tbon: Tbon = Tbon()
+    broker: Broker = Broker()

@@ -13,7 +13,6 @@ from typing import Final
 
 from msgspec import Struct
 
-SOCKET_NAME: Final = "local-0"
 _DATABASE_NAME: Final = "pureflux.sqlite"
 _LONGEST_SOCKET_PATH: Final = 107
 _SHORT_TMPDIR: Final = "/tmp"
@@ -34,15 +33,15 @@ class Directories(Struct, frozen=True):
 
 
 @contextlib.contextmanager
-def prepared(statedir: str | None) -> Iterator[Directories]:
+def prepared(statedir: str | None, rank: int) -> Iterator[Directories]:
     """Make the folders, lock the state directory, and afterwards remove what is temporary."""
     with contextlib.ExitStack() as stack:
         state = stack.enter_context(_locked(Path(statedir).absolute())) if statedir else None
         rundir = stack.enter_context(_temporary(state and state / "rundir", None))
-        socket = rundir / SOCKET_NAME
+        socket = rundir / f"local-{rank}"
         if len(os.fsencode(socket)) > _LONGEST_SOCKET_PATH:
             socket = (
-                stack.enter_context(_temporary(state and state / "socketdir", _SHORT_TMPDIR)) / SOCKET_NAME
+                stack.enter_context(_temporary(state and state / "socketdir", _SHORT_TMPDIR)) / socket.name
             )
         yield Directories(rundir, socket, state)
 

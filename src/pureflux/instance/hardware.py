@@ -1,39 +1,58 @@
-"""What an instance schedules: this machine, or a pretend cluster."""
+"""What an instance schedules: the machines of its brokers, or a pretend cluster."""
 
+import itertools
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from msgspec import Struct
-
-from pureflux.formats import document, shape
+from pureflux.broker.log import Level, Log
+from pureflux.broker.overlay import Network
+from pureflux.formats import document, idset, shape
 from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.graph import cluster
 from pureflux.instance.config import FakeResources
+from pureflux.instance.plan import Plan
 from pureflux.platform.discovery import Machine, discover
-
-
-class Hardware(Struct, frozen=True):
-    resources: ResourceSet
-    #: None for a pretend cluster.
-    machine: Machine | None = None
 
 
 def hostname() -> str:
     return os.uname().nodename
 
 
-def choose(described: str | None, fake: FakeResources | None, environment: Mapping[str, str]) -> Hardware:
-    """`described` is the value of --cluster."""
-    if described is not None and fake:
-        raise FormatError("give either --cluster or fake-resources, not both")
-    if described is not None:
-        return Hardware(_described(described))
-    if fake:
-        return Hardware(_fake(fake))
+def this_machine(plan: Plan, environment: Mapping[str, str], log: Log) -> Machine | None:
+    """None on a pretend cluster."""
+    if plan.cluster is not None or plan.config.fake_resources:
+        return None
     machine = discover(environment)
-    return Hardware(cluster.inventory(machine.shape(), [hostname()]), machine)
+    for warning in machine.warnings:
+        log.write(Level.WARNING, "resource", warning)
+    return machine
+
+
+def describe(machine: Machine | None) -> str:
+    """What rank 0 needs to know of a machine. Equal machines have equal descriptions."""
+    return json.dumps(machine.shape()[0] if machine else None)
+
+
+def inventory(plan: Plan, network: Network, descriptions: Mapping[str, int]) -> ResourceSet:
+    """`descriptions` has the mask of the ranks that gave each."""
+    fake = plan.config.fake_resources
+    if plan.cluster is not None and fake:
+        raise FormatError("give either --cluster or fake-resources, not both")
+    if plan.cluster is not None:
+        return _described(plan.cluster)
+    if fake:
+        return _fake(fake)
+    by_rank = {rank: text for text, ranks in descriptions.items() for rank in idset.ids(ranks)}
+    ranks = range(network.topology.size)
+    if missing := idset.from_ids(rank for rank in ranks if rank not in by_rank):
+        hosts = network.hostlist(missing)
+        raise FormatError(f"the resources of {hosts} are unknown until they join; raise broker.quorum")
+    alike = itertools.groupby(by_rank[rank] for rank in ranks)
+    nodes = [json.loads(text) | {"count": len(list(run))} for text, run in alike]
+    return cluster.inventory(nodes, [network.hosts[rank] for rank in ranks])
 
 
 def _described(text: str) -> ResourceSet:

@@ -16,15 +16,9 @@ from pureflux.platform.reaper import Reaper
 
 #: What tells a process that it is a task of a job. The initial program is not one, even if the broker is.
 _JOB_VARIABLES: Final = (
-    *(
-        "FLUX_JOB_ID",
-        "FLUX_JOB_SIZE",
-        "FLUX_JOB_NNODES",
-        "FLUX_JOB_TMPDIR",
-        "FLUX_JOB_CC",
-        "FLUX_KVS_NAMESPACE",
-    ),
-    *("FLUX_TASK_RANK", "FLUX_TASK_LOCAL_ID", "FLUX_TASK_SLOT"),
+    *("FLUX_JOB_ID", "FLUX_JOB_SIZE", "FLUX_JOB_NNODES", "FLUX_JOB_TMPDIR", "FLUX_JOB_CC"),
+    *("FLUX_TASK_RANK", "FLUX_TASK_LOCAL_ID", "FLUX_TASK_SLOT", "FLUX_KVS_NAMESPACE"),
+    *("PMI_FD", "PMI_RANK", "PMI_SIZE"),
 )
 
 
@@ -77,5 +71,9 @@ class Program:
                     os.kill(pid, signum)
 
     def _ended(self, waitstatus: int) -> None:
-        code = os.waitstatus_to_exitcode(waitstatus)
-        self.status.set_result(128 - code if code < 0 else code)
+        self.status.set_result(exit_status(waitstatus))
+
+
+def exit_status(waitstatus: int) -> int:
+    code = os.waitstatus_to_exitcode(waitstatus)
+    return 128 - code if code < 0 else code

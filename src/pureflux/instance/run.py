@@ -1,82 +1,123 @@
-"""The life of an instance: start the services, run the initial program, and leave nothing behind."""
+"""The life of a broker process: find the others, serve, run the initial program, and leave nothing behind."""
 
 import asyncio
 import contextlib
 import errno
+import functools
 import gc
 import resource
 import signal
 from typing import Final
 
 import uvloop
-from msgspec import Struct
 
 from pureflux.broker.log import Level, Log
-from pureflux.instance import directories, hardware, program, services
-from pureflux.instance.config import Config
+from pureflux.broker.overlay import Network
+from pureflux.formats import duration
+from pureflux.instance import bootstrap, directories, program, services
+from pureflux.instance.lifecycle import Lifecycle
+from pureflux.instance.plan import Plan
 from pureflux.platform import processes
 from pureflux.platform.environment import inherited_environment
 from pureflux.platform.reaper import Reaper
 from pureflux.platform.signals import receive_signals
 
-_FORWARDED_SIGNALS: Final = {
+_HANDLED_SIGNALS: Final = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
 }
 _YOUNG_OBJECTS_PER_COLLECTION: Final = 20_000
-
-
-class Plan(Struct, frozen=True):
-    command: list[str]
-    config: Config
-    #: A shape, or the path of an R or JGF file.
-    cluster: str | None
-    attributes: dict[str, str]
+_FOLLOWERS_EXIT_SECONDS: Final = 10.0
 
 
 def run(plan: Plan) -> int:
-    """Return the initial program's exit status."""
+    """Return the initial program's exit status, or on another rank than 0, whether all went well."""
     environment = inherited_environment()
-    argv = program.command_line(plan.command, environment)
-    found = hardware.choose(plan.cluster, plan.config.fake_resources, environment)
-    # From here on there is something to clean up, so a signal must not end the process.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED_SIGNALS)
-    processes.become_subreaper()
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS_PER_COLLECTION)
-    settings = dict(plan.attributes)
-    with directories.prepared(settings.pop("statedir", None)) as folders:
-        environment = program.environment_for(environment, folders.uri, folders.rundir)
-
-        async def serve() -> int:
-            log, reaper = Log(), Reaper(asyncio.get_running_loop())
-            async with services.running(log, folders, found, plan.config, settings):
-                return await _run_program(argv, environment, reaper, log)
-
-        try:
-            return uvloop.run(serve())
-        finally:
-            processes.kill_descendants()
-
-
-async def _run_program(argv: list[str], environment: dict[str, str], reaper: Reaper, log: Log) -> int:
-    if early := signal.sigpending() & _FORWARDED_SIGNALS:
-        return 128 + min(early)
+    network, followers = bootstrap.find_network(plan, environment)
+    # From here on there is something to clean up, so a signal must not end the process.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
+    processes.become_subreaper()
     try:
-        initial = program.Program(argv, environment, reaper)
-    except OSError as error:
-        log.write(Level.ERR, "broker", f"cannot run {argv[0]}: {error.strerror}")
-        return 127 if error.errno == errno.ENOENT else 126
-    loop = asyncio.get_running_loop()
+        return uvloop.run(_Broker(plan, network, environment).serve(followers))
+    finally:
+        processes.kill_descendants()
 
-    def forward(signum: int, from_terminal: bool) -> None:
-        # The terminal signals the whole process group, but for a hang-up, which goes to the session's leader.
-        if not from_terminal or signum == signal.SIGHUP:
+
+class _Broker:
+    def __init__(self, plan: Plan, network: Network, environment: dict[str, str]) -> None:
+        self._plan = plan
+        self._network = network
+        self._environment = environment
+        self._log = Log(network.rank)
+
+    async def serve(self, followers: dict[int, int]) -> int:
+        """`followers` are the brokers that this one has forked: their ranks, by process ID."""
+        loop = asyncio.get_running_loop()
+        life, reaper = Lifecycle(self._network.rank), Reaper(loop)
+
+        def pass_to_loop(signum: int, from_terminal: bool) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(initial.signal, signum)
+                loop.call_soon_threadsafe(
+                    functools.partial(life.signalled, signum, from_terminal=from_terminal)
+                )
 
-    receive_signals(_FORWARDED_SIGNALS, forward)
-    # Each client takes a descriptor. The program has its own limit by now.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    return await initial.status
+        receive_signals(_HANDLED_SIGNALS, pass_to_loop)
+        exits = {pid: self._watch_follower(pid, rank, life, reaper) for pid, rank in followers.items()}
+        try:
+            return await self._live(life, reaper)
+        except asyncio.CancelledError:
+            return life.status.result()
+        finally:
+            if staying := {pid: gone for pid, gone in exits.items() if not gone.done()}:
+                for pid in staying:
+                    processes.send_signal(pid, signal.SIGTERM)  # one that never joined is still waiting
+                await asyncio.wait(staying.values(), timeout=_FOLLOWERS_EXIT_SECONDS)
+
+    async def _live(self, life: Lifecycle, reaper: Reaper) -> int:
+        plan, rank = self._plan, self._network.rank
+        argv = None
+        if rank == 0 and not plan.config.broker.rc2_none:
+            argv = program.command_line(plan.command, self._environment)
+        with directories.prepared(None if rank else plan.statedir, rank) as folders:
+            async with services.running(plan, self._network, folders, self._environment, life, self._log):
+                life.enter("run")
+                if argv:
+                    self._start_program(argv, folders, life, reaper)
+                # Each client takes a descriptor. The program has its own limit by now.
+                _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+                status = await life.status
+                life.enter("shutdown")
+                return status
+
+    def _start_program(
+        self, argv: list[str], folders: directories.Directories, life: Lifecycle, reaper: Reaper
+    ) -> None:
+        environment = program.environment_for(self._environment, folders.uri, folders.rundir)
+        try:
+            life.follow(program.Program(argv, environment, reaper))
+        except OSError as error:
+            self._log.write(Level.ERR, "broker", f"cannot run {argv[0]}: {error.strerror}")
+            life.end(127 if error.errno == errno.ENOENT else 126)
+
+    def _watch_follower(self, pid: int, rank: int, life: Lifecycle, reaper: Reaper) -> asyncio.Future[None]:
+        loop = asyncio.get_running_loop()
+        gone: asyncio.Future[None] = loop.create_future()
+
+        def give_up(status: int) -> None:
+            if not life.status.done():
+                self._log.write(
+                    Level.ERR, "broker", f"ending the instance: {self._network.name(rank)} has exited"
+                )
+                life.end(status or 1)
+
+        def exited(waitstatus: int) -> None:
+            gone.set_result(None)
+            patience = duration.decode(self._plan.test_exit_timeout) if life.state == "run" else 0
+            if not patience or (self._plan.test_exit_mode == "any" and patience < float("inf")):
+                loop.call_later(patience, give_up, program.exit_status(waitstatus))
+
+        reaper.watch(pid, exited)
+        return gone

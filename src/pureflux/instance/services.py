@@ -1,28 +1,32 @@
 """Loads the services of a broker in order, and unloads them in the reverse order."""
 
+import asyncio
 import contextlib
-import os
-import time
-import uuid
+import errno
 from collections.abc import AsyncIterator, Mapping
 from typing import Final
 
-from pureflux import FLUX_CORE_VERSION, __version__
-from pureflux.broker.attributes import Attributes
 from pureflux.broker.builtins import Builtins
+from pureflux.broker.endpoint import Endpoint
+from pureflux.broker.health import HealthService
 from pureflux.broker.listener import Listener
 from pureflux.broker.log import Level, Log
+from pureflux.broker.overlay import Network, Overlay
 from pureflux.broker.router import Router
 from pureflux.formats import duration
+from pureflux.formats.resource_set import ResourceSet
+from pureflux.instance import facts, hardware
 from pureflux.instance.config import Config
 from pureflux.instance.directories import Directories
-from pureflux.instance.hardware import Hardware, hostname
+from pureflux.instance.lifecycle import Lifecycle
+from pureflux.instance.plan import Plan
 from pureflux.jobs.info import JobInfo
 from pureflux.jobs.ingest import Ingest
 from pureflux.jobs.listing import JobList
 from pureflux.jobs.manager import JobManager
 from pureflux.launch.config import NodeConfig
 from pureflux.launch.service import ExecService
+from pureflux.platform.discovery import Machine
 from pureflux.sched.inventory import Inventory
 from pureflux.sched.scheduler import Scheduler
 from pureflux.store.journal import Journal
@@ -36,59 +40,107 @@ _WIND_DOWN_MARGIN_SECONDS: Final = 10.0
 
 @contextlib.asynccontextmanager
 async def running(
-    log: Log, directories: Directories, hardware: Hardware, config: Config, settings: Mapping[str, str]
+    plan: Plan,
+    network: Network,
+    directories: Directories,
+    environment: Mapping[str, str],
+    life: Lifecycle,
+    log: Log,
 ) -> AsyncIterator[None]:
-    """`settings` are values for the attributes that can be changed."""
-    router = Router(log)
-    node = _node_config(directories, hardware, config)
+    config = plan.config
+    router = Router(log, network.rank, network.topology)
     async with contextlib.AsyncExitStack() as stack:
-        attributes = _attributes(directories)
-        stack.callback(Builtins(router, attributes).close)
-        for name, value in settings.items():
-            try:
-                attributes.change(name, value)
-            except OSError as error:
-                raise OSError(error.errno, f"{name}: {error.strerror}") from None
-        for warning in hardware.machine.warnings if hardware.machine else ():
-            log.write(Level.WARNING, "resource", warning)
+        overlay = Overlay(router, network)
+        stack.callback(overlay.close)
+        await overlay.join(duration.decode(config.tbon.connect_timeout))
+
+        attributes = facts.attributes(plan, network, directories)
+        builtins = Builtins(router, attributes)
+        stack.callback(builtins.close)
+        facts.apply_settings(attributes, plan.attributes)
+        if network.rank:
+            log.forward = builtins.forward_log
+            overlay.dismissed.add_done_callback(lambda why: _leave(why.result(), network, life, log))
+        stack.callback(HealthService(router, overlay).close)
+        lifecycle = Endpoint(router, "state-machine", "shutdown")
+        lifecycle.serve(life)
 
         listener = Listener(router)
         stack.push_async_callback(listener.close)
+        stack.callback(lifecycle.close)
         await listener.open(str(directories.socket))
+        stack.push_async_callback(overlay.dismiss_children, duration.decode(config.broker.shutdown_timeout))
 
-        durable = directories.statedir is not None
-        journal = Journal(
-            directories.database, durable=durable, report=lambda text: log.write(Level.ERR, "kvs", text)
-        )
-        stack.push_async_callback(journal.close)
-        records = JobRecords(journal)
-        kvs = KeyValueStore(records)
-        stack.callback(KvsService(router, kvs).close)
-
-        manager = JobManager(router, records)
-        stack.callback(manager.close)
-        stack.callback(JobInfo(router, records, kvs, manager).close)
-        stack.callback(JobList(router, records, manager).close)
-
-        execution = ExecService(router, records, node)
-        await execution.start()
-        stack.push_async_callback(execution.stop)
-
-        stack.callback(Inventory(router, hardware.resources).close)
-        scheduler = Scheduler(router)
-        stack.callback(scheduler.close)
-        await scheduler.start()
-        stack.push_async_callback(manager.wind_down, node.kill_timeout + _WIND_DOWN_MARGIN_SECONDS)
-
-        ingest = Ingest(router, records)
-        stack.callback(ingest.close)
-        stack.push_async_callback(ingest.stop)
-        log.write(Level.INFO, "broker", f"ready, with {hardware.resources.summary()}")
+        machine = hardware.this_machine(plan, environment, log)
+        node = _node_config(directories, machine, config)
+        overlay.announce(hardware.describe(machine))
+        if network.rank == 0:
+            life.enter("quorum")
+            await _quorum(router, network, config)
+            resources = hardware.inventory(plan, network, router.membership.descriptions)
+            await _load_leader(stack, router, directories, node, resources)
         yield
 
 
-def _node_config(directories: Directories, hardware: Hardware, config: Config) -> NodeConfig:
-    machine = hardware.machine
+async def _load_leader(
+    stack: contextlib.AsyncExitStack,
+    router: Router,
+    directories: Directories,
+    node: NodeConfig,
+    resources: ResourceSet,
+) -> None:
+    journal = Journal(
+        directories.database,
+        durable=directories.statedir is not None,
+        report=lambda text: router.log.write(Level.ERR, "kvs", text),
+    )
+    stack.push_async_callback(journal.close)
+    records = JobRecords(journal)
+    kvs = KeyValueStore(records)
+    stack.callback(KvsService(router, kvs).close)
+
+    manager = JobManager(router, records)
+    stack.callback(manager.close)
+    stack.callback(JobInfo(router, records, kvs, manager).close)
+    stack.callback(JobList(router, records, manager).close)
+
+    execution = ExecService(router, records, node)
+    stack.push_async_callback(execution.stop)
+    await execution.start()
+
+    stack.callback(Inventory(router, resources).close)
+    scheduler = Scheduler(router)
+    stack.callback(scheduler.close)
+    await scheduler.start()
+    stack.push_async_callback(manager.wind_down, node.kill_timeout + _WIND_DOWN_MARGIN_SECONDS)
+
+    ingest = Ingest(router, records)
+    stack.callback(ingest.close)
+    stack.push_async_callback(ingest.stop)
+    router.log.write(Level.INFO, "broker", f"ready, with {resources.summary()}")
+
+
+async def _quorum(router: Router, network: Network, config: Config) -> None:
+    """Wait until enough brokers are online."""
+    membership, seconds = router.membership, duration.decode(config.broker.quorum_timeout)
+    needed = min(config.broker.quorum or network.topology.size, network.topology.size)
+    try:
+        async with asyncio.timeout(seconds or None):
+            while membership.online.bit_count() < needed:
+                await membership.change()
+    except TimeoutError:
+        missing = network.hostlist(~membership.online)
+        raise OSError(errno.ETIMEDOUT, f"no broker on {missing} has joined in {seconds:g}s") from None
+
+
+def _leave(why: str | None, network: Network, life: Lifecycle, log: Log) -> None:
+    if why:
+        log.forward = None
+        log.write(Level.ERR, "overlay", f"{network.name(network.rank)} {why}")
+    life.end(1 if why else 0)
+
+
+def _node_config(directories: Directories, machine: Machine | None, config: Config) -> NodeConfig:
     return NodeConfig(
         uri=directories.uri,
         rundir=str(directories.rundir),
@@ -97,28 +149,3 @@ def _node_config(directories: Directories, hardware: Hardware, config: Config) -
         kill_timeout=duration.decode(config.exec.kill_timeout),
         temporary_rundir=directories.statedir is None,
     )
-
-
-def _attributes(directories: Directories) -> Attributes:
-    attributes = Attributes()
-    facts = {
-        "rank": 0,
-        "size": 1,
-        "hostname": hostname(),
-        "hostlist": hostname(),
-        "instance-level": 0,
-        "jobid-path": "/",
-        "version": FLUX_CORE_VERSION,
-        "pureflux.version": __version__,
-        "security.owner": os.getuid(),
-        "broker.pid": os.getpid(),
-        "broker.uuid": uuid.uuid4(),
-        "broker.starttime": f"{time.time():.2f}",
-        "broker.boot-method": "single",
-        "local-uri": directories.uri,
-        "rundir": directories.rundir,
-        "statedir": directories.database.parent,
-    }
-    for name, value in facts.items():
-        attributes.define(name, str(value))
-    return attributes

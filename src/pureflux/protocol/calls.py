@@ -19,33 +19,45 @@ class Calls:
         self._matchtags = itertools.count(1)
         self._waiting: dict[int, Callable[[Message], None]] = {}
 
-    def notify(self, topic: str, payload: object = None) -> None:
+    def notify(self, topic: str, payload: object = None, *, nodeid: int = NODEID_ANY) -> None:
         """Send a request that gets no response."""
-        self._send(Message(REQUEST, topic, payload, NORESPONSE))
+        self._send(Message(REQUEST, topic, payload, NORESPONSE, nodeid))
 
     def request(
-        self, topic: str, payload: object, on_response: Callable[[Message], None], *, streaming: bool = False
+        self,
+        topic: str,
+        payload: object,
+        on_response: Callable[[Message], None],
+        *,
+        streaming: bool = False,
+        nodeid: int = NODEID_ANY,
     ) -> int:
         """Send a request, and return its matchtag. Each response, errors too, goes to `on_response`."""
         matchtag = next(self._matchtags)
-        self._send(Message(REQUEST, topic, payload, STREAMING if streaming else 0, NODEID_ANY, matchtag))
+        self._send(Message(REQUEST, topic, payload, STREAMING if streaming else 0, nodeid, matchtag))
         self._waiting[matchtag] = on_response
         return matchtag
 
-    async def call(self, topic: str, payload: object, reply: type[T]) -> T:
+    def begin(self, topic: str, payload: object, *, nodeid: int = NODEID_ANY) -> asyncio.Future[Message]:
+        """Send a request now, and return its response to come."""
         arrived: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
 
         def settle(response: Message) -> None:
             if not arrived.done():
                 arrived.set_result(response)
 
-        self.request(topic, payload, settle)
-        return (await arrived).result(reply)
+        self.request(topic, payload, settle, nodeid=nodeid)
+        return arrived
 
-    async def stream(self, topic: str, payload: object, reply: type[T]) -> AsyncIterator[T]:
+    async def call(self, topic: str, payload: object, reply: type[T], *, nodeid: int = NODEID_ANY) -> T:
+        return (await self.begin(topic, payload, nodeid=nodeid)).result(reply)
+
+    async def stream(
+        self, topic: str, payload: object, reply: type[T], *, nodeid: int = NODEID_ANY
+    ) -> AsyncIterator[T]:
         """Yield the responses of a streaming RPC, until it ends."""
         responses: asyncio.Queue[Message] = asyncio.Queue()
-        matchtag = self.request(topic, payload, responses.put_nowait, streaming=True)
+        matchtag = self.request(topic, payload, responses.put_nowait, streaming=True, nodeid=nodeid)
         try:
             while (response := await responses.get()).number != errno.ENODATA:
                 yield response.result(reply)

@@ -98,9 +98,9 @@ class Connection:
         self.send(Message(REQUEST, topic, payload, STREAMING if streaming else 0, nodeid, matchtag))
         return matchtag
 
-    def notify(self, topic: str, payload: object = None) -> None:
+    def notify(self, topic: str, payload: object = None, *, nodeid: int = NODEID_ANY) -> None:
         """Send a request that gets no response."""
-        self.send(Message(REQUEST, topic, payload, NORESPONSE))
+        self.send(Message(REQUEST, topic, payload, NORESPONSE, nodeid))
 
     def read(self) -> None:
         """Move what has arrived into `inbox`, without waiting."""
@@ -128,8 +128,16 @@ class Connection:
             self._wait(select.POLLIN, deadline)
             self.read()
 
-    def call(self, topic: str, payload: object, reply: type[T], *, timeout: float | None = None) -> T:
-        return self.receive(self.request(topic, payload), timeout=timeout).result(reply)
+    def call(
+        self,
+        topic: str,
+        payload: object,
+        reply: type[T],
+        *,
+        timeout: float | None = None,
+        nodeid: int = NODEID_ANY,
+    ) -> T:
+        return self.receive(self.request(topic, payload, nodeid=nodeid), timeout=timeout).result(reply)
 
     def perform(self, topic: str, payload: object = None, *, timeout: float | None = None) -> None:
         """Call a method for its effect alone."""

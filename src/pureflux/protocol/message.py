@@ -56,6 +56,10 @@ class Message(msgspec.Struct, gc=False):
         return bool(self.flags & STREAMING)
 
     @property
+    def is_disconnect(self) -> bool:
+        return self.topic.partition(".")[2] == "disconnect"
+
+    @property
     def final(self) -> bool:
         """Whether this response is the last one to its request."""
         return self.number != 0 or not self.flags & STREAMING

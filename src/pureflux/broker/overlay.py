@@ -1,0 +1,308 @@
+"""This broker's place in the tree: it joins its parent, admits its children, and reports who is online.
+
+Neighbours talk to each other in requests that have no route. A broker that loses its parent must restart
+before it can join again, and so must all below it (RFC 3).
+"""
+
+import asyncio
+import contextlib
+import errno
+import time
+from typing import TYPE_CHECKING, Final
+
+from msgspec import Struct
+
+from pureflux.broker.links import Link
+from pureflux.broker.log import Level
+from pureflux.broker.router import Router
+from pureflux.broker.topology import Topology
+from pureflux.formats import hostlist, idset
+from pureflux.protocol import framing
+from pureflux.protocol.message import CONTROL, REQUEST, Message, encode_text
+
+if TYPE_CHECKING:
+    from pureflux.broker.transport import Transport
+
+#: Brokers work together only if they agree on this.
+PROTOCOL_VERSION: Final = 1
+
+_DOUBTFUL_REFUSALS: Final = 3
+_PROBE_SECONDS: Final = 2.0
+_SOON_SECONDS: Final = 0.02
+_SECONDS_BETWEEN_REFUSAL_LOGS: Final = 10.0
+_PROBE: Final = framing.to_parts(Message(CONTROL, "", number=0))
+
+
+class Network(Struct):
+    """What bootstrapping has found out."""
+
+    rank: int
+    topology: Topology
+    #: By rank. A follower needs to know only its own and its parent's; rank 0 tells it the rest.
+    hosts: dict[int, str]
+    method: str
+    #: None in an instance of one broker.
+    transport: "Transport | None" = None
+
+    def name(self, rank: int) -> str:
+        return f"{self.hosts.get(rank, 'a broker')} (rank {rank})"
+
+    def hostlist(self, ranks: int = -1) -> str:
+        return hostlist.compress([host for rank, host in sorted(self.hosts.items()) if ranks >> rank & 1])
+
+
+class _Hello(Struct):
+    version: int
+    rank: int
+    parent: int
+    size: int
+
+
+class _Welcome(Struct):
+    hosts: str
+
+
+class _Report(Struct):
+    online: str
+    lost: str
+    #: Only those not reported before.
+    descriptions: dict[str, str]
+
+
+class _Child(Struct):
+    rank: int
+    link: Link
+
+
+class Overlay:
+    def __init__(self, router: Router, network: Network) -> None:
+        #: Done when the parent says to shut down, with None, or is lost, with the reason.
+        self.dismissed: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        #: Why each child that is not connected was lost or refused.
+        self.errors: dict[int, str] = {}
+        self._router = router
+        self._network = network
+        self._transport = network.transport
+        self._loop = asyncio.get_running_loop()
+        self._parent_rank = network.topology.parent(network.rank)
+        self._parent: Link | None = None
+        self._joined: asyncio.Future[None] = self._loop.create_future()
+        self._doubtful_refusals = 0
+        self._children: dict[bytes, _Child] = {}
+        self._early_hellos: list[tuple[bytes, _Hello]] = []
+        self._closing = False
+        self._reported: dict[str, int] = {}
+        self._report_due = False
+        self._probe_timer: asyncio.TimerHandle | None = None
+        self._refusal_logged = -_SECONDS_BETWEEN_REFUSAL_LOGS
+        router.membership.watchers.append(self._report_soon)
+
+    async def join(self, seconds: float) -> None:
+        """Start listening, and be admitted by the parent within so long. 0 means however long it takes."""
+        if self._transport:
+            self._transport.start(self)
+        if self._parent_rank is None:
+            self._joined.set_result(None)
+            return
+        size = self._network.topology.size
+        self._tell_parent("hello", _Hello(PROTOCOL_VERSION, self._network.rank, self._parent_rank, size))
+        try:
+            await asyncio.wait_for(self._joined, seconds or None)
+        except TimeoutError:
+            raise self._cannot_join(errno.ETIMEDOUT, f"no answer in {seconds:g}s") from None
+        for connection, hello in self._early_hellos:
+            self._greet(connection, hello)
+
+    def announce(self, description: str) -> None:
+        """Say that this broker's services are up. Rank 0 is given the `description`."""
+        ours = 1 << self._network.rank
+        self._router.membership.update(ours, ours, 0, {description: ours})
+
+    async def dismiss_children(self, seconds: float) -> None:
+        self._closing = True
+        for connection in list(self._children):
+            self._tell_child(connection, "shutdown")
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._children:
+                    await self._router.membership.change()
+        for child in self._children.values():
+            self._log(Level.ERR, f"{self._network.name(child.rank)} did not shut down in {seconds:g}s")
+
+    def close(self) -> None:
+        if self._probe_timer:
+            self._probe_timer.cancel()
+        if self._parent:
+            self._tell_parent("goodbye")
+        if self._transport:
+            self._transport.close(flush=self._parent is not None)
+
+    # What the transport hears.
+
+    def from_parent(self, parts: list[bytes]) -> None:
+        message = framing.from_parts(parts)
+        if message.kind != REQUEST or message.route:
+            if self._parent and message.kind != CONTROL:
+                self._parent.received(message)
+        elif message.topic == "overlay.welcome":
+            self._welcomed(message.decode(_Welcome))
+        elif message.topic == "overlay.shutdown":
+            self._dismiss(None)
+        elif message.topic == "overlay.refused":
+            self._lose_parent(errno.ECONNREFUSED, message.text)
+
+    def from_child(self, connection: bytes, parts: list[bytes]) -> None:
+        message = framing.from_parts(parts)
+        if not (child := self._children.get(connection)):
+            if message.topic == "overlay.hello":
+                self._greet(connection, message.decode(_Hello))
+            else:
+                self._tell_child(connection, "refused", encode_text("it has given this broker up for lost"))
+        elif message.kind != REQUEST or message.route:
+            child.link.received(message)
+        elif message.topic == "overlay.report":
+            report = message.decode(_Report)
+            described = {text: idset.decode(ranks) for text, ranks in report.descriptions.items()}
+            below = self._network.topology.subtree(child.rank)
+            self._router.membership.update(
+                below, idset.decode(report.online), idset.decode(report.lost), described
+            )
+        elif message.topic == "overlay.goodbye":
+            self._drop(connection, None)
+
+    def parent_disconnected(self) -> None:
+        if self._parent:
+            self._lose_parent(errno.ECONNRESET, "the connection was closed, or went silent")
+
+    def parent_refused(self, *, certain: bool) -> None:
+        # A server that cannot read our greeting just hangs up, but so does one that is going down.
+        self._doubtful_refusals += 1
+        if self._transport and (certain or self._doubtful_refusals >= _DOUBTFUL_REFUSALS):
+            mechanism = self._transport.mechanism.name
+            self._lose_parent(
+                errno.EACCES, f"the {mechanism} handshake failed; do both use the same certificate?"
+            )
+
+    def some_child_disconnected(self) -> None:
+        # ZeroMQ does not say which, and needs a moment before a send will tell.
+        self._probe_after(_SOON_SECONDS)
+
+    def stranger_refused(self, why: str) -> None:
+        if (now := time.monotonic()) - self._refusal_logged >= _SECONDS_BETWEEN_REFUSAL_LOGS:
+            self._refusal_logged = now
+            self._log(Level.ERR, f"refused a peer: {why}")
+
+    # The parent.
+
+    def _tell_parent(self, what: str, payload: object = None) -> None:
+        self._send_up(framing.to_parts(Message(REQUEST, f"overlay.{what}", payload)))
+
+    def _send_up(self, parts: list[bytes]) -> None:
+        if self._transport:
+            self._transport.send_up(parts)
+
+    def _welcomed(self, welcome: _Welcome) -> None:
+        if self._parent_rank is not None and not self._joined.done():
+            self._network.hosts = dict(enumerate(hostlist.expand(welcome.hosts)))
+            self._parent = Link(self._router, self._parent_rank, self._send_up)
+            self._joined.set_result(None)
+
+    def _lose_parent(self, errnum: int, why: str) -> None:
+        if not self._joined.done():
+            self._joined.set_exception(self._cannot_join(errnum, why))
+        elif self._parent:
+            text = f"lost its parent, {self._network.name(self._parent_rank or 0)}: {why}"
+            self._parent.close(f"{self._network.name(self._network.rank)} {text}")
+            self._parent = None
+            self._dismiss(text)
+
+    def _cannot_join(self, errnum: int, why: str) -> OSError:
+        endpoint = self._transport and self._transport.parent_endpoint
+        here, parent = (self._network.name(rank or 0) for rank in (self._network.rank, self._parent_rank))
+        return OSError(errnum, f"{here} cannot join {parent} at {endpoint}: {why}")
+
+    def _dismiss(self, why: str | None) -> None:
+        if not self.dismissed.done():
+            self.dismissed.set_result(why)
+
+    def _report_soon(self, arrived: int, departed: int) -> None:
+        # A departure is never merged with a later arrival, which would hide a restart.
+        if departed:
+            self._report()
+        elif not self._report_due:
+            self._report_due = True
+            self._loop.call_soon(self._report)
+
+    def _report(self) -> None:
+        self._report_due = False
+        if self._parent:
+            known = self._router.membership
+            news = {text: ranks & ~self._reported.get(text, 0) for text, ranks in known.descriptions.items()}
+            self._reported = dict(known.descriptions)
+            described = {text: idset.encode(ranks) for text, ranks in news.items() if ranks}
+            self._tell_parent(
+                "report", _Report(idset.encode(known.online), idset.encode(known.lost), described)
+            )
+
+    # The children.
+
+    def _tell_child(self, connection: bytes, what: str, payload: object = None) -> None:
+        self._send_down(connection, framing.to_parts(Message(REQUEST, f"overlay.{what}", payload)))
+
+    def _send_down(self, connection: bytes, parts: list[bytes]) -> None:
+        if self._transport and not self._transport.send_down(connection, parts):
+            self._loop.call_soon(self._drop, connection, "its connection was closed, or went silent")
+
+    def _greet(self, connection: bytes, hello: _Hello) -> None:
+        if not self._joined.done():
+            self._early_hellos.append((connection, hello))
+        elif objection := self._objection(hello):
+            self.errors[hello.rank] = objection
+            self._log(
+                Level.DEBUG if self._closing else Level.ERR,
+                f"refused {self._network.name(hello.rank)}: {objection}",
+            )
+            self._tell_child(connection, "refused", encode_text(objection))
+        else:
+            for earlier in [key for key, child in self._children.items() if child.rank == hello.rank]:
+                self._tell_child(earlier, "refused", encode_text("another broker has taken this rank"))
+                self._drop(earlier, "it was restarted")
+            link = Link(self._router, hello.rank, lambda parts: self._send_down(connection, parts))
+            self._children[connection] = _Child(hello.rank, link)
+            self.errors.pop(hello.rank, None)
+            self._tell_child(connection, "welcome", _Welcome(self._network.hostlist()))
+
+    def _objection(self, hello: _Hello) -> str | None:
+        topology = self._network.topology
+        if hello.version != PROTOCOL_VERSION:
+            return "the two run versions of pureflux that cannot work together"
+        if (hello.size, hello.parent) != (topology.size, self._network.rank) or (
+            hello.rank not in topology.children(self._network.rank)
+        ):
+            return "the two disagree on the instance's hosts or topology"
+        return "the instance is shutting down" if self._closing else None
+
+    def _drop(self, connection: bytes, why_lost: str | None) -> None:
+        if not (child := self._children.pop(connection, None)):
+            return
+        name = self._network.name(child.rank)
+        below = self._network.topology.subtree(child.rank)
+        if why_lost:
+            self.errors[child.rank] = why_lost
+            self._log(Level.ERR, f"lost {name}: {why_lost}")
+        child.link.close(f"lost {name}: {why_lost}" if why_lost else f"{name} has shut down")
+        self._router.membership.update(below, 0, below if why_lost else 0, {})
+
+    def _probe_after(self, seconds: float) -> None:
+        if self._probe_timer:
+            self._probe_timer.cancel()
+        self._probe_timer = self._loop.call_later(seconds, self._probe, seconds)
+
+    def _probe(self, waited: float) -> None:
+        for connection in self._children:
+            self._send_down(connection, _PROBE)
+        if waited < _PROBE_SECONDS:
+            self._probe_after(waited * 4)
+
+    def _log(self, level: Level, text: str) -> None:
+        self._router.log.write(level, "overlay", text)

@@ -1,0 +1,33 @@
+"""`--test-size`: several brokers on this machine, forked from the one that becomes rank 0."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from pureflux.broker.overlay import Network
+from pureflux.broker.security import Curve
+from pureflux.instance.bootstrap import common
+from pureflux.instance.config import Config
+
+
+def bootstrap(config: Config, hosts: Sequence[str]) -> tuple[Network, dict[int, int]]:
+    """Return in every broker. Rank 0 also gets the others' ranks, by process ID. No thread may be running."""
+    topology = common.topology_for(config.tbon, len(hosts))
+    mechanisms = [Curve.generate() for _ in hosts]
+    endpoints = [common.new_local_endpoint() for _ in hosts]
+    sys.stdout.flush()
+    rank = 0
+    followers: dict[int, int] = {}
+    for follower in range(1, len(hosts)):
+        if not (pid := os.fork()):
+            rank, followers = follower, {}
+            break
+        followers[pid] = follower
+
+    transport = common.transport_for(config.tbon, mechanisms[rank])
+    if children := topology.children(rank):
+        mechanisms[rank].known.update(mechanisms[child].identity for child in children)
+        transport.bind(endpoints[rank])
+    if (parent := topology.parent(rank)) is not None:
+        transport.connect(endpoints[parent], mechanisms[parent].identity)
+    return Network(rank, topology, dict(enumerate(hosts)), "simple", transport), followers

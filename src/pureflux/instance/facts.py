@@ -1,0 +1,59 @@
+"""The attributes that describe a broker and its instance."""
+
+import os
+import time
+import uuid
+from collections.abc import Mapping
+
+from pureflux import FLUX_CORE_VERSION, __version__
+from pureflux.broker.attributes import Attributes
+from pureflux.broker.overlay import Network
+from pureflux.instance.directories import Directories
+from pureflux.instance.plan import Plan
+
+
+def attributes(plan: Plan, network: Network, directories: Directories) -> Attributes:
+    rank, topology, transport, config = network.rank, network.topology, network.transport, plan.config
+    facts = {
+        "rank": rank,
+        "size": topology.size,
+        "hostname": network.hosts[rank],
+        "hostlist": network.hostlist(),
+        "instance-level": 0,
+        "jobid-path": "/",
+        "version": FLUX_CORE_VERSION,
+        "pureflux.version": __version__,
+        "security.owner": os.getuid(),
+        "broker.pid": os.getpid(),
+        "broker.uuid": uuid.uuid4(),
+        "broker.starttime": f"{time.time():.2f}",
+        "broker.boot-method": network.method,
+        "broker.quorum": config.broker.quorum or topology.size,
+        "broker.quorum-timeout": config.broker.quorum_timeout,
+        "broker.shutdown-timeout": config.broker.shutdown_timeout,
+        "local-uri": directories.uri,
+        "rundir": directories.rundir,
+        "statedir": None if rank else directories.database.parent,
+        "tbon.topo": topology.name,
+        "tbon.level": topology.level(rank),
+        "tbon.maxlevel": max(map(topology.level, range(topology.size))),
+        "tbon.descendants": topology.subtree(rank).bit_count() - 1,
+        "tbon.endpoint": transport and transport.endpoint,
+        "tbon.parent-endpoint": transport and transport.parent_endpoint,
+        "tbon.interface-hint": config.tbon.interface_hint,
+        "tbon.connect_timeout": config.tbon.connect_timeout,
+        "tbon.tcp_user_timeout": config.tbon.tcp_user_timeout,
+    }
+    defined = Attributes()
+    for name, value in facts.items():
+        if value is not None:
+            defined.define(name, str(value))
+    return defined
+
+
+def apply_settings(defined: Attributes, settings: Mapping[str, str]) -> None:
+    for name, value in settings.items():
+        try:
+            defined.change(name, value)
+        except OSError as error:
+            raise OSError(error.errno, f"{name}: {error.strerror}") from None

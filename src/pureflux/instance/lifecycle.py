@@ -1,0 +1,78 @@
+"""What a broker is doing, and what makes it stop: its program's end, a signal, a request, or its parent."""
+
+import asyncio
+import errno
+import signal
+import time
+from collections.abc import AsyncIterator
+from typing import Final, Literal
+
+from pureflux.broker.endpoint import method
+from pureflux.instance.program import Program
+from pureflux.protocol.message import Message
+
+_ENDING_SIGNALS: Final = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+State = Literal["join", "quorum", "run", "shutdown"]
+
+
+class Lifecycle:
+    """Made in the task that starts the broker, which it cancels if the end comes before the state `run`."""
+
+    def __init__(self, rank: int) -> None:
+        #: The broker's exit status, once it is to stop.
+        self.status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self.state: State = "join"
+        self._since = time.monotonic()
+        self._rank = rank
+        self._program: Program | None = None
+        self._starting = asyncio.current_task()
+        self._running = asyncio.Event()
+
+    def enter(self, state: State) -> None:
+        self.state, self._since = state, time.monotonic()
+        if state == "run":
+            self._running.set()
+
+    def follow(self, program: Program) -> None:
+        """From now on the broker ends when the program does, and passes signals on to it."""
+        self._program = program
+        program.status.add_done_callback(lambda status: self.end(status.result()))
+
+    def end(self, status: int) -> None:
+        if not self.status.done():
+            self.status.set_result(status)
+            if self._starting and self.state in ("join", "quorum"):
+                self._starting.cancel()
+
+    def signalled(self, signum: int, *, from_terminal: bool = False) -> None:
+        if self._program:
+            # The terminal signals the whole process group, but sends a hang-up only to the session's leader.
+            if not from_terminal or signum == signal.SIGHUP:
+                self._program.signal(signum)
+        elif signum == signal.SIGTERM or (
+            signum in _ENDING_SIGNALS and (not self._rank or self.state == "join")
+        ):
+            # A launcher signals every broker. Followers leave the decision to the initial program.
+            self.end(0 if self.state == "run" else 128 + signum)
+
+    @method("state-machine.get")
+    def get(self, request: Message) -> dict[str, object]:
+        return {"state": self.state, "duration": time.monotonic() - self._since}
+
+    @method("state-machine.wait")
+    async def wait(self, request: Message) -> None:
+        """Answered once jobs can be submitted."""
+        await self._running.wait()
+
+    @method("shutdown.start")
+    def shut_down(self, request: Message) -> AsyncIterator[None] | None:
+        """As a streaming RPC, it sends nothing, and ends when the broker does."""
+        if self._rank:
+            raise OSError(errno.EINVAL, "only rank 0 shuts an instance down")
+        self.signalled(signal.SIGHUP)
+        return _silence() if request.streaming else None
+
+
+async def _silence() -> AsyncIterator[None]:
+    yield await asyncio.get_running_loop().create_future()

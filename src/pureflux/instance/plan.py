@@ -1,0 +1,29 @@
+"""What `flux start` was asked for."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from pureflux.instance.config import Config
+from pureflux.instance.config_sources import Loaded, Sources
+
+
+class Plan(Struct, frozen=True):
+    command: list[str]
+    #: As it was read at the start.
+    loaded: Loaded
+    config_sources: Sources
+    statedir: str | None = None
+    #: Values for the attributes that can also be changed later.
+    attributes: dict[str, str] = {}
+    #: A shape, or the path of an R or JGF file.
+    cluster: str | None = None
+    #: The names of the brokers to fork on this machine, if any.
+    test_hosts: list[str] | None = None
+    #: With `any`, the instance ends `test_exit_timeout` after one of those brokers has exited.
+    test_exit_mode: Literal["any", "leader"] = "any"
+    test_exit_timeout: str = "20s"
+
+    @property
+    def config(self) -> Config:
+        return self.loaded.config
