@@ -16,7 +16,7 @@ import pureflux
 from pureflux.broker.endpoint import Endpoint
 from pureflux.formats.sweep import Template
 from pureflux.launch import wire
-from pureflux.platform import processes
+from pureflux.platform import processes, spawning
 from pureflux.platform.reaper import Reaper
 from pureflux.protocol.message import Message
 
@@ -104,5 +104,4 @@ def _spawn(settings: wire.AgentSettings) -> int:
     flags = ["-I", "-X", "utf8", *(["-B"] if sys.dont_write_bytecode else [])]
     # Unlike msgspec, json can carry a path that is not UTF-8.
     argv = [sys.executable, *flags, "-c", _BOOTSTRAP, *path, home, json.dumps(msgspec.to_builtins(settings))]
-    no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
-    return os.posix_spawn(sys.executable, argv, os.environ, file_actions=[no_input], setsid=True)
+    return spawning.start_session(argv)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from pureflux.launch.arrivals import Arrivals
 from pureflux.launch.wire import TMPDIR_VARIABLE, AgentSettings, Report, tmpdir_prefix
 from pureflux.launch.workers import Workers
 from pureflux.platform.reaper import Reaper
@@ -38,7 +39,8 @@ class Host:
         self.report = report
         self.valve = Valve()
         self.loop = asyncio.get_running_loop()
-        self.reaper = Reaper(self.loop)
+        self.arrivals = Arrivals()
+        self.reaper = Reaper(self.loop, self.arrivals.child_exited)
         self.spawner = Spawner(settings.descriptors)
         self.tracker = Tracker(TMPDIR_VARIABLE, tmpdir_prefix(settings.node.rundir), only_jobs=True)
         self.workers = Workers()

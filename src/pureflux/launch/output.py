@@ -10,6 +10,7 @@ from typing import Any, Final
 from pureflux.formats import eventlog, size, stdio
 from pureflux.launch.chunks import Chunker, Labeller
 from pureflux.launch.host import Host, Valve
+from pureflux.launch.options import Stream
 from pureflux.launch.plan import Severity
 from pureflux.launch.wire import OUTPUT, Append
 
@@ -72,8 +73,9 @@ class OutputFile:
             self._continue()
 
     def close(self, on_closed: Callable[[], None]) -> None:
-        self._on_closed = on_closed
-        self._continue()
+        if self._on_closed is None:
+            self._on_closed = on_closed
+            self._continue()
 
     def _continue(self) -> None:
         if not self._busy and (self._pending or self._on_closed):
@@ -112,29 +114,39 @@ class OutputFile:
 class Outlet:
     """The end of a pipe that a task writes to, and where its bytes go."""
 
-    __slots__ = ("_chunker", "_descriptor", "_file", "_host", "_labeller", "_log", "_rank", "_stream")
+    __slots__ = (
+        "_chunker",
+        "_descriptor",
+        "_file",
+        "_host",
+        "_labeller",
+        "_log",
+        "_rank",
+        "_stream",
+        "_watched",
+    )
 
     def __init__(
-        self, descriptor: int, stream: str, rank: int, file: OutputFile | None, *, by_line: bool, label: bool
+        self, descriptor: int, stream: str, rank: int, file: OutputFile | None, options: Stream
     ) -> None:
         self._descriptor = descriptor
         self._stream = stream
         self._rank = rank
         self._file = file
-        self._chunker = Chunker(by_line=by_line)
-        self._labeller = Labeller(rank) if label else None
+        self._chunker = Chunker(by_line=options.by_line)
+        self._labeller = Labeller(rank) if options.label else None
+        self._watched = False
 
     @property
     def is_open(self) -> bool:
         return self._descriptor >= 0
 
-    def start(self, host: Host, log: OutputLog) -> None:
+    def attach(self, host: Host, log: OutputLog) -> None:
         self._host, self._log = host, log
         os.set_blocking(self._descriptor, False)
-        self._resume()
 
     def discard(self) -> None:
-        """Close an outlet that was never started."""
+        """Close an outlet that was never attached."""
         os.close(self._descriptor)
 
     def drain(self) -> None:
@@ -147,8 +159,10 @@ class Outlet:
                     self._pass_on(self._chunker.feed(os.read(self._descriptor, capacity)))
             self._close()
 
-    def _resume(self) -> None:
-        if self.is_open:
+    def watch(self) -> None:
+        """Pass on the task's output as it comes."""
+        if self.is_open and not self._watched:
+            self._watched = True
             self._host.loop.add_reader(self._descriptor, self._read)
 
     def _read(self) -> None:
@@ -163,10 +177,12 @@ class Outlet:
         valve = (self._file or self._host).valve
         if not valve.is_open:
             self._host.loop.remove_reader(self._descriptor)
-            valve.when_open(self._resume)
+            self._watched = False
+            valve.when_open(self.watch)
 
     def _close(self) -> None:
-        self._host.loop.remove_reader(self._descriptor)
+        if self._watched:
+            self._host.loop.remove_reader(self._descriptor)
         os.close(self._descriptor)
         self._descriptor = -1
         self._pass_on(self._chunker.rest(), eof=True)

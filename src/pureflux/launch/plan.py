@@ -138,6 +138,18 @@ class Planner:
         self._options_vary = any(path[:3] == ("attributes", "system", "shell") for path in template.paths)
         self._options: Options | None = None
         self._plans: dict[bytes, Plan] = {}
+        self._environments: dict[tuple[int, tuple[str, ...]], list[bytes]] = {}
+        #: The variables whose values may differ between the jobs.
+        self.varying = [str(path[-1]) for path in template.paths if path[-2] == "environment"]
+
+    def environment(self, entry: int, own: dict[str, str | None]) -> list[bytes]:
+        """The template's environment for an entry of `tasks`, with a task's own values in its place."""
+        key = entry, tuple(own)
+        if (shared := self._environments.get(key)) is None:
+            jobspec = self.template.jobspec
+            variables = jobspec.environment | jobspec.tasks[entry].environment | dict.fromkeys(own)
+            shared = self._environments[key] = _assignments(variables)
+        return shared + _assignments(own)
 
     def options(self, jobspec: Jobspec) -> Options:
         options = self._options
@@ -154,6 +166,11 @@ class Planner:
         if options.task_order.hostfile is None and len(plan.tasks) <= _CACHED_TASKS:
             self._plans[R] = plan
         return plan
+
+
+def _assignments(variables: dict[str, str | None]) -> list[bytes]:
+    assignments = [f"{name}={value}" for name, value in variables.items() if value is not None]
+    return os.fsencode("\0".join(assignments)).split(b"\0") if assignments else []
 
 
 def _read_hostfile(path: str) -> str:

@@ -5,9 +5,7 @@ import contextlib
 import errno
 import os
 import resource
-import signal
 import sysconfig
-import time
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Final
@@ -19,6 +17,7 @@ from pureflux.formats.resource_set import ResourceSet
 from pureflux.launch import scratch, wire
 from pureflux.launch.agents import RESERVED_DESCRIPTORS, AgentProcess
 from pureflux.launch.config import NodeConfig
+from pureflux.launch.leftovers import KILL_PATIENCE_SECONDS, kill_all
 from pureflux.platform import processes, spawning
 from pureflux.platform.reaper import Reaper
 from pureflux.platform.tracking import Tracker
@@ -27,8 +26,6 @@ from pureflux.platform.tracking import Tracker
 _USUAL_DESCRIPTORS: Final = 1024
 _MOST_DESCRIPTORS: Final = 1 << 20
 _IDLE_SECONDS: Final = 60.0
-_KILL_POLL_SECONDS: Final = 0.005
-_KILL_PATIENCE_SECONDS: Final = 10.0
 
 
 class AgentPool:
@@ -59,7 +56,7 @@ class AgentPool:
         for agent in agents:
             agent.kill()
         if agents:
-            await asyncio.wait([agent.exited for agent in agents], timeout=_KILL_PATIENCE_SECONDS)
+            await asyncio.wait([agent.exited for agent in agents], timeout=KILL_PATIENCE_SECONDS)
 
     def named(self, name: str) -> AgentProcess:
         for agent in self._agents:
@@ -111,11 +108,7 @@ class AgentPool:
             for tasks in pids.values():
                 for pid in tasks:
                     tracker.add_session(family, pid)
-            deadline = time.monotonic() + _KILL_PATIENCE_SECONDS
-            while (found := tracker.members(family)) and time.monotonic() < deadline:
-                for process in found:
-                    processes.send_signal(process.pid, signal.SIGKILL)
-                await asyncio.sleep(_KILL_POLL_SECONDS)
+            await kill_all(lambda: tracker.members(family))
         for jobid in pids:
             await asyncio.to_thread(scratch.remove, wire.tmpdir_of(rundir, jobid))
 

@@ -15,6 +15,7 @@ from pureflux.formats import eventlog, idset, size, stdio
 from pureflux.launch import scratch, wire
 from pureflux.launch.host import Host
 from pureflux.launch.input import Input
+from pureflux.launch.leftovers import KILL_PATIENCE_SECONDS, eventually, kill_all
 from pureflux.launch.output import Outlet, OutputLog
 from pureflux.launch.plan import Planner, Severity
 from pureflux.launch.starter import LaunchError, Setup, Starter, Task
@@ -22,10 +23,6 @@ from pureflux.platform.processes import Process, send_signal
 
 #: How long a job that is being ended waits for a spawn in progress, which may never return.
 _SPAWN_PATIENCE_SECONDS: Final = 0.5
-#: How long a process may take to die of SIGKILL before the job finishes without it.
-_KILL_PATIENCE_SECONDS: Final = 10.0
-_FIRST_POLL_SECONDS: Final = 0.001
-_LONGEST_POLL_SECONDS: Final = 0.1
 _INPUT_HEADER: Final = stdio.header_context({"stdin": 1})
 
 
@@ -103,6 +100,9 @@ class Shell:
         failure = None
         try:
             for task in self._starter.start_tasks():
+                if self._starter.setup and len(self._starter.setup.plan.tasks) == 1:
+                    self._host.arrivals.announce(task.pid, functools.partial(self._only_task_started, task))
+                    return
                 hand_over(self._task_started, task)
         except LaunchError as error:
             failure = error
@@ -110,6 +110,10 @@ class Shell:
             traceback.print_exc()
             failure = LaunchError(f"internal error while starting the job: {error!r}")
         hand_over(self._starter_returned, failure)
+
+    def _only_task_started(self, task: Task) -> None:
+        self._task_started(task)
+        self._starter_returned(None)
 
     def _task_started(self, task: Task) -> None:
         if not self._starting:
@@ -123,12 +127,15 @@ class Shell:
         if task.stdin is not None:
             self._input.add_task(task.placement.rank, task.stdin)
         for outlet in task.outlets:
-            outlet.start(self._host, log)
+            outlet.attach(self._host, log)
         self._outlets += task.outlets
         if self._ending_signal:
             send_signal(-task.pid, self._ending_signal)
         on_exit = functools.partial(self._task_exited, task)
         self._host.reaper.watch(task.pid, on_exit, spawned_after=task.spawned_after)
+        if task.pid in self._running:
+            for outlet in task.outlets:
+                outlet.watch()
 
     def _starter_returned(self, failure: LaunchError | None) -> None:
         if not self._starting:
@@ -154,6 +161,8 @@ class Shell:
             order()
         self._deferred.clear()
         self._wind_up_if_idle()
+        for outlet in self._outlets:
+            outlet.watch()
 
     def _stop_waiting_for_starter(self) -> None:
         if self._starting:
@@ -244,7 +253,7 @@ class Shell:
     def _force(self) -> None:
         for process in self._host.tracker.members(self._family, self._running):
             send_signal(process.pid, signal.SIGKILL)
-        self._after(_KILL_PATIENCE_SECONDS if self._running else _SPAWN_PATIENCE_SECONDS, self._give_up)
+        self._after(KILL_PATIENCE_SECONDS if self._running else _SPAWN_PATIENCE_SECONDS, self._give_up)
 
     def _give_up(self) -> None:
         """Finish a job that is being ended, though a task or a file hangs in the kernel."""
@@ -277,21 +286,15 @@ class Shell:
         def silent() -> bool:
             return bool(self._ending_signal) or not any(outlet.is_open for outlet in self._outlets)
 
-        def kill_leftovers() -> bool:
-            found = leftovers()
-            for process in found:
-                send_signal(process.pid, signal.SIGKILL)
-            return not found
-
         try:
-            if not await _eventually(lambda: silent() or not leftovers(), patience):
+            if not await eventually(lambda: silent() or not leftovers(), patience):
                 self._say(Severity.WARN, "ending the processes that the job's tasks left in the background")
             signalled = self._ending_signal and self._setup and self._setup.options.signal_groups
             for process in leftovers():
                 if not (signalled and process.group in self._pids):
                     send_signal(process.pid, signal.SIGTERM)
-            await _eventually(lambda: not leftovers(), patience)
-            if not await _eventually(kill_leftovers, _KILL_PATIENCE_SECONDS):
+            await eventually(lambda: not leftovers(), patience)
+            if not await kill_all(leftovers):
                 self._say(Severity.WARN, "SIGKILL did not end all the processes that the job's tasks started")
         finally:
             self._close()
@@ -371,14 +374,3 @@ def _discard(task: Task) -> None:
         os.close(task.stdin)
     for outlet in task.outlets:
         outlet.discard()
-
-
-async def _eventually(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    pause = _FIRST_POLL_SECONDS
-    while not condition():
-        if time.monotonic() >= deadline:
-            return False
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, _LONGEST_POLL_SECONDS)
-    return True

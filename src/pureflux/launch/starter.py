@@ -3,7 +3,6 @@
 import errno
 import os
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Final
 
@@ -21,13 +20,17 @@ from pureflux.launch.options import Options, Stream
 from pureflux.launch.output import Outlet, OutputFile
 from pureflux.launch.plan import Note, Plan, Planner, Severity, TaskPlan
 from pureflux.launch.wire import TMPDIR_VARIABLE, Start
-from pureflux.platform.spawning import find_program
+from pureflux.platform.spawning import Command, find_program
 
 _DEFAULT_PATH: Final = "/usr/local/bin:/usr/bin:/bin"
 _ENCLOSING_PATH: Final = (
     os.environ.get("FLUX_JOB_ID_PATH", "").rstrip("/") if "FLUX_JOB_ID" in os.environ else ""
 )
 _ID_FORM: Final = "f58plain" if "FLUX_F58_FORCE_ASCII" in os.environ else "f58"
+_EXIT_CODES: Final[dict[int | None, int]] = {errno.ENOENT: 127, errno.ENOTDIR: 127, errno.EACCES: 126}
+
+#: Where a task's stdout and stderr go, if to files.
+_Files = tuple[OutputFile | None, OutputFile | None]
 
 
 class LaunchError(Exception):
@@ -74,24 +77,23 @@ class Starter:
         self._planner = planner
         self._tmpdir = tmpdir
         self._on_error = on_error
-        self._writers: Counter[OutputFile] = Counter()
+        self._writers: dict[OutputFile, int] = {}
 
     def start_tasks(self) -> Iterator[Task]:
         """Raises LaunchError."""
         setup = self.setup = self._set_up()
         files = [self._open_outputs(setup, task) for task in setup.plan.placements]
         variables = self._job_variables()
-        for task, (stdout, stderr) in zip(setup.plan.tasks, files, strict=True):
+        for task, own_files in zip(setup.plan.tasks, files, strict=True):
             if self.called_off:
                 return
-            yield self._start_task(setup, task, variables, stdout, stderr)
+            yield self._start_task(setup, task, variables, own_files)
 
     def _set_up(self) -> Setup:
         order, settings = self._order, self._host.settings
         jobspec = Variant(self._planner.template, order.values).jobspec()
         cwd = os.path.join(settings.cwd, jobspec.cwd) if jobspec.cwd else settings.cwd
         try:
-            # If the folder hangs, let it hang here, and not in a child that holds every job's pipes.
             os.stat(f"{cwd}/.")
         except OSError as error:
             raise LaunchError(f"cannot change to the working directory {cwd}: {error.strerror}") from None
@@ -109,13 +111,13 @@ class Starter:
         tags = Tags(order.id, _ID_FORM, jobspec.name, self._tmpdir, plan.nodes, plan.placements)
         return Setup(jobspec, options, plan, tags, cwd)
 
-    def _open_outputs(self, setup: Setup, task: Placement) -> tuple[OutputFile | None, OutputFile | None]:
+    def _open_outputs(self, setup: Setup, task: Placement) -> _Files:
         stdout = self._open_output(setup, setup.options.stdout, task, 1)
         stderr = self._open_output(setup, setup.options.stderr, task, 2)
         self.error_file = self.error_file or stderr
         for file in {stdout, stderr}:
             if file:
-                self._writers[file] += 1
+                self._writers[file] = self._writers.get(file, 0) + 1
         return stdout, stderr
 
     def _open_output(self, setup: Setup, stream: Stream, task: Placement, standard: int) -> OutputFile | None:
@@ -144,97 +146,99 @@ class Starter:
             TMPDIR_VARIABLE: self._tmpdir,
         }
 
-    def _environment(self, setup: Setup, task: TaskPlan, variables: dict[str, str]) -> dict[str, str]:
-        merged = setup.jobspec.environment | setup.jobspec.tasks[task.placement.entry].environment
+    def _own_variables(self, setup: Setup, task: TaskPlan, of_job: dict[str, str]) -> dict[str, str | None]:
+        """The variables that may differ within a template, and those that starting the task needs."""
+        common, of_entry = setup.jobspec.environment, setup.jobspec.tasks[task.placement.entry].environment
+        own = {
+            name: of_entry.get(name, common.get(name)) for name in ("PATH", "TMPDIR", *self._planner.varying)
+        }
         for name, text in setup.options.expanded_variables.items():
-            merged[name] = setup.tags.render(text, task.placement)
-        merged.update(task.variables)
-        merged.update(variables)
-        if (folder := merged.get("TMPDIR")) and not _make_usable(os.path.join(setup.cwd, folder)):
-            merged["TMPDIR"] = self._tmpdir
+            own[name] = setup.tags.render(text, task.placement)
+        own.update(task.variables)
+        own.update(of_job)
+        if (folder := own["TMPDIR"]) and not _make_usable(os.path.join(setup.cwd, folder)):
+            own["TMPDIR"] = self._tmpdir
             if task.placement.rank == 0:
                 text = f"unable to create or write TMPDIR={folder}, using TMPDIR={self._tmpdir}"
                 self.notes.append(Note(Severity.WARN, text))
-        return {name: value for name, value in merged.items() if value is not None}
+        return own
 
-    def _start_task(
-        self,
-        setup: Setup,
-        task: TaskPlan,
-        variables: dict[str, str],
-        stdout: OutputFile | None,
-        stderr: OutputFile | None,
-    ) -> Task:
-        placement, options = task.placement, setup.options
+    def _start_task(self, setup: Setup, task: TaskPlan, of_job: dict[str, str], files: _Files) -> Task:
+        placement = task.placement
         argv = [setup.tags.render(word, placement) for word in setup.jobspec.tasks[placement.entry].command]
-        environment = self._environment(setup, task, variables)
-        search_path = environment.get("PATH", f"{_DEFAULT_PATH}:{self._host.settings.scripts}")
-        # One pipe keeps the order of a task's two streams, where nothing needs to tell them apart.
-        merged = stdout is stderr and stdout and self._writers[stdout] == 1 and not options.stdout.label
-        ours: list[int] = []
-        theirs: list[int] = []
+        variables = self._own_variables(setup, task, of_job)
+        environment = self._planner.environment(placement.entry, variables)
+        if (search_path := variables["PATH"]) is None:
+            search_path = f"{_DEFAULT_PATH}:{self._host.settings.scripts}"
+        pipes = _Pipes()
         try:
-            program = find_program(argv[0], search_path, setup.cwd)
-            if options.input_path is None:
-                reading, writing = os.pipe()
-                ours.append(writing)
-                theirs.append(reading)
-            else:
-                theirs.append(
-                    _open_input(os.path.join(setup.cwd, setup.tags.render(options.input_path, placement)))
-                )
-            for _ in range(1 if merged else 2):
-                reading, writing = os.pipe()
-                ours.append(reading)
-                theirs.append(writing)
+            program = os.fsencode(find_program(argv[0], search_path, setup.cwd))
+            stdin = self._connect_input(setup, placement, pipes)
+            outlets = self._connect_outputs(setup.options, placement.rank, files, pipes)
             if self.called_off:
                 raise LaunchError("the job was called off")
+            stdio = pipes.theirs[0], pipes.theirs[1], pipes.theirs[-1]
+            command = Command(
+                program, list(map(os.fsencode, argv)), environment, os.fsencode(setup.cwd), stdio
+            )
             spawned_after = time.monotonic()
-            stdio = theirs[0], theirs[1], theirs[-1]
-            pid = self._host.spawner.spawn(
-                program, argv, environment, setup.cwd, stdio, task.cpus, setup.plan.conditions
-            )
-        except BaseException as error:
-            theirs += ours
-            if isinstance(error, OSError):
-                raise _start_failure(setup, placement, argv[0], error) from None
-            raise
+            pid = self._host.spawner.spawn(command, task.cpus, setup.plan.conditions)
+            pipes.ours.clear()
+        except OSError as error:
+            raise _start_failure(setup, placement, argv[0], error) from None
         finally:
-            for descriptor in theirs:
-                os.close(descriptor)
-        stdin = ours.pop(0) if options.input_path is None else None
-        streams = ("stdout", options.stdout, stdout), ("stderr", options.stderr, stderr)
-        outlets = [
-            Outlet(
-                descriptor,
-                name,
-                placement.rank,
-                file,
-                by_line=stream.by_line and not merged,
-                label=stream.label,
-            )
-            for descriptor, (name, stream, file) in zip(ours, streams, strict=False)
-        ]
+            pipes.close()
         return Task(placement, pid, spawned_after, stdin, outlets)
+
+    def _connect_input(self, setup: Setup, task: Placement, pipes: "_Pipes") -> int | None:
+        if setup.options.input_path is None:
+            return pipes.add(task_reads=True)
+        path = os.path.join(setup.cwd, setup.tags.render(setup.options.input_path, task))
+        try:
+            pipes.theirs.append(os.open(path, os.O_RDONLY | os.O_NOCTTY))
+            if os.path.isdir(path):
+                raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        except OSError as error:
+            raise LaunchError(f"error opening input file '{path}': {error.strerror}") from None
+        return None
+
+    def _connect_outputs(self, options: Options, rank: int, files: _Files, pipes: "_Pipes") -> list[Outlet]:
+        stdout, stderr = files
+        labelled = options.stdout.label or options.stderr.label
+        if stdout and stdout is stderr and self._writers[stdout] == 1 and not labelled:
+            # One pipe keeps the order of a task's two streams, where nothing needs to tell them apart.
+            return [Outlet(pipes.add(), "stdout", rank, stdout, Stream(by_line=False))]
+        return [
+            Outlet(pipes.add(), "stdout", rank, stdout, options.stdout),
+            Outlet(pipes.add(), "stderr", rank, stderr, options.stderr),
+        ]
+
+
+class _Pipes:
+    """The descriptors made for one task."""
+
+    __slots__ = ("ours", "theirs")
+
+    def __init__(self) -> None:
+        self.ours: list[int] = []
+        self.theirs: list[int] = []
+
+    def add(self, *, task_reads: bool = False) -> int:
+        """Make a pipe, and return our end."""
+        reading, writing = os.pipe()
+        self.ours.append(writing if task_reads else reading)
+        self.theirs.append(reading if task_reads else writing)
+        return self.ours[-1]
+
+    def close(self) -> None:
+        for descriptor in self.theirs + self.ours:
+            os.close(descriptor)
 
 
 def _start_failure(setup: Setup, task: Placement, program: str, error: OSError) -> LaunchError:
-    culprit = setup.cwd if error.filename == setup.cwd else program
     host = setup.plan.nodes[task.nodeid].host
-    code = {errno.ENOENT: 127, errno.ENOTDIR: 127, errno.EACCES: 126, errno.EISDIR: 126}.get(
-        error.errno or 0, 1
-    )
-    return LaunchError(f"task {task.rank} (host {host}): start failed: {culprit}: {error.strerror}", code)
-
-
-def _open_input(path: str) -> int:
-    try:
-        with open(
-            path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NOCTTY)
-        ) as file:
-            return os.dup(file.fileno())
-    except OSError as error:
-        raise LaunchError(f"error opening input file '{path}': {error.strerror}") from None
+    note = f"task {task.rank} (host {host}): start failed: {program}: {error.strerror}"
+    return LaunchError(note, _EXIT_CODES.get(error.errno, 1))
 
 
 def _make_usable(folder: str) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import queue
+import signal
 import threading
 import traceback
 from collections.abc import Callable
@@ -56,6 +57,7 @@ class Workers:
             self._threads += 1
 
     def _serve(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # so that it wakes only the loop
         while True:
             try:
                 self._queue.get()()

@@ -20,8 +20,12 @@ class Reaper:
     #: The status and time of recent exits that nobody watched. A thread may be about to report the spawn.
     _unclaimed: ClassVar[dict[int, tuple[int, float]]] = {}
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, on_unwatched: Callable[[int], None] | None = None
+    ) -> None:
+        """`on_unwatched` gets the pid of a child that was reaped while nobody watched it."""
         self._loop = loop
+        self._on_unwatched = on_unwatched
         # uvloop refuses a handler of its own for SIGCHLD, but wakes for any signal that Python handles.
         signal.signal(signal.SIGCHLD, self._child_exited)
         signal.siginterrupt(signal.SIGCHLD, False)
@@ -44,8 +48,7 @@ class Reaper:
     def watches(cls, pid: int) -> bool:
         return pid in cls._watchers
 
-    @classmethod
-    def _collect(cls) -> None:
+    def _collect(self) -> None:
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -53,13 +56,19 @@ class Reaper:
                 return
             if not pid:
                 return
-            if callback := cls._watchers.pop(pid, None):
-                callback(status)
-            else:
-                cls._unclaimed.pop(pid, None)
-                cls._unclaimed[pid] = status, time.monotonic()
-                if len(cls._unclaimed) > _UNCLAIMED_STATUSES:
-                    del cls._unclaimed[next(iter(cls._unclaimed))]
+            if callback := self._watchers.pop(pid, None):
+                try:
+                    callback(status)
+                except Exception:
+                    self._loop.call_soon(self._collect)  # the other children send no second signal
+                    raise
+                continue
+            self._unclaimed.pop(pid, None)
+            self._unclaimed[pid] = status, time.monotonic()
+            if len(self._unclaimed) > _UNCLAIMED_STATUSES:
+                del self._unclaimed[next(iter(self._unclaimed))]
+            if self._on_unwatched:
+                self._on_unwatched(pid)
 
     def _child_exited(self, *_: object) -> None:
         if not self._loop.is_closed():

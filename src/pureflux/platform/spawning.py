@@ -5,7 +5,6 @@ ourselves first, and the child is made by vfork. What we cannot take on ourselve
 before it runs its program, which is several times slower.
 """
 
-import contextlib
 import errno
 import functools
 import os
@@ -15,10 +14,13 @@ import stat
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from pureflux.platform import posix_spawn
 
 UNLIMITED: Final = resource.RLIM_INFINITY
 
@@ -29,6 +31,8 @@ LIMITS: Final[dict[str, int]] = {
 }
 
 _LAST_SPAWN_SECONDS: Final = 0.5
+#: It runs a script that has no #! line.
+_SHELL: Final = b"/bin/sh"
 
 #: The least value of a limit under which we can still do our work.
 _HARMLESS: Final = {
@@ -38,6 +42,15 @@ _HARMLESS: Final = {
         for name in ("core", "locks", "memlock", "msgqueue", "nice", "rss", "rtprio", "rttime")
     },
 }
+
+
+class Command(Struct, frozen=True, gc=False):
+    program: bytes
+    argv: list[bytes]
+    #: Each is NAME=value.
+    environment: list[bytes]
+    cwd: bytes
+    stdio: tuple[int, int, int]
 
 
 class Conditions(Struct, frozen=True):
@@ -60,8 +73,13 @@ def exceeds(value: int, other: int) -> bool:
     return other != UNLIMITED and (value == UNLIMITED or value > other)
 
 
+def start_session(argv: Sequence[str]) -> int:
+    """Start a program in a session of its own, with our output but no other descriptor. Return its pid."""
+    return _Child(argv, stdin=subprocess.DEVNULL, start_new_session=True).pid
+
+
 def reset_signals() -> None:
-    """Undo what a child would inherit from whoever started us. Popen undoes what Python itself ignores."""
+    """Undo what a child would inherit from whoever started us. Spawning undoes what Python itself ignores."""
     for signum in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(signum) == signal.SIG_IGN:
             signal.signal(signum, signal.SIG_DFL)
@@ -106,60 +124,31 @@ class Spawner:
         while self._spawning and time.monotonic() < deadline:
             time.sleep(0.001)
 
-    def spawn(
-        self,
-        program: str,
-        argv: Sequence[str],
-        environment: Mapping[str, str],
-        cwd: str,
-        stdio: tuple[int, int, int],
-        cpus: frozenset[int] | None,
-        conditions: Conditions,
-    ) -> int:
+    def spawn(self, command: Command, cpus: frozenset[int] | None, conditions: Conditions) -> int:
         """Start a process in a session of its own, and return its pid. This may block for ever."""
         with self._lock:
             inherited = self._limits == conditions.limits or self._adopt(conditions.limits)
             self._spawning += 1
+        imposed = None if inherited and conditions.oom_adjustment is None else conditions
+        bound = False
         try:
             if self._closed:
                 raise OSError(errno.ESHUTDOWN, "the agent is exiting")
-            fast = inherited and conditions.oom_adjustment is None
-            start = functools.partial(
-                _Child,
-                stdin=stdio[0],
-                stdout=stdio[1],
-                stderr=stdio[2],
-                preexec_fn=None if fast else functools.partial(_impose, conditions),
-                cwd=cwd,
-                env=environment,
-                start_new_session=True,
-            )
-            with self._bound_to(cpus):
-                try:
-                    return start(argv, executable=program).pid
-                except OSError as error:
-                    if error.errno != errno.ENOEXEC:
-                        raise
-                    return start(["/bin/sh", program, *argv[1:]]).pid  # a script with no #! line
-        except subprocess.SubprocessError:
-            raise OSError(errno.EPERM, "its rlimit or oom.adjust option is not permitted") from None
+            if cpus is not None and cpus != self._cpus:
+                _bind_thread(cpus)
+                bound = True
+            try:
+                return _start(command, imposed)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+                as_script = [_SHELL, command.program, *command.argv[1:]]
+                return _start(replace(command, program=_SHELL, argv=as_script), imposed)
         finally:
+            if bound:
+                os.sched_setaffinity(0, self._cpus)
             with self._lock:
                 self._spawning -= 1
-
-    @contextlib.contextmanager
-    def _bound_to(self, cpus: frozenset[int] | None) -> Iterator[None]:
-        if cpus is None or cpus == self._cpus:
-            yield
-            return
-        try:
-            os.sched_setaffinity(0, cpus)
-        except OSError as error:
-            raise OSError(error.errno, f"cannot bind to CPUs {sorted(cpus)}: {error.strerror}") from None
-        try:
-            yield
-        finally:
-            os.sched_setaffinity(0, self._cpus)
 
     def _adopt(self, limits: Mapping[int, int]) -> bool:
         """Make these limits our own, unless that would harm us or a spawn in progress."""
@@ -173,6 +162,38 @@ class Spawner:
             _set_soft_limit(limit, value)
             self._limits[limit] = value
         return True
+
+
+def _bind_thread(cpus: frozenset[int]) -> None:
+    try:
+        os.sched_setaffinity(0, cpus)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot bind to CPUs {sorted(cpus)}: {error.strerror}") from None
+
+
+def _start(command: Command, imposed: Conditions | None) -> int:
+    if imposed is None and posix_spawn.AVAILABLE:
+        return posix_spawn.spawn(
+            command.program, command.argv, command.environment, command.cwd, command.stdio
+        )
+    stdin, stdout, stderr = command.stdio
+    blocked = signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    try:
+        return _Child(
+            command.argv,
+            executable=command.program,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            preexec_fn=functools.partial(_impose, imposed) if imposed else None,
+            cwd=command.cwd,
+            env=dict(entry.partition(b"=")[::2] for entry in command.environment),
+            start_new_session=True,
+        ).pid
+    except subprocess.SubprocessError:
+        raise OSError(errno.EPERM, "its rlimit or oom.adjust option is not permitted") from None
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 def _set_soft_limit(limit: int, value: int) -> None:

@@ -1,0 +1,33 @@
+"""What the tests of running jobs share."""
+
+import json
+import os
+from pathlib import Path
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def events(instance, jobid, key="eventlog"):
+    return [json.loads(line) for line in instance("job", "info", jobid, key).splitlines()]
+
+
+def ending(instance, jobid):
+    """Wait for a job. Return its wait status, and the type and note of its first exception."""
+    instance("job", "wait-event", jobid, "clean")
+    contexts = {event["name"]: event.get("context") for event in reversed(events(instance, jobid))}
+    exception = contexts.get("exception", {})
+    return contexts["finish"]["status"], exception.get("type"), exception.get("note")
+
+
+def submit_and_hear(instance, script, *options):
+    """Submit a script that writes one line to the FIFO `said`. Return the job's ID and the line's words."""
+    said = instance.folder / "said"
+    if not said.exists():
+        os.mkfifo(said)
+    jobid = instance("submit", *options, "sh", "-c", script)
+    return jobid, said.read_text().split()
