@@ -107,6 +107,8 @@ class Watch:
             if job.id in self.jobs:
                 job.on_exec_event(event)
                 if EXEC_PREFIX + event.name == self._interest.until and not self._interest.output:
+                    # The main log may have run ahead; what it told lies after the event that was waited for.
+                    job.outcome = Outcome()
                     self._finish(job)
 
         def log_ended() -> None:

@@ -63,7 +63,8 @@ def copy_ids(cc: str | None, bcc: str | None) -> Iterable[int | None]:
     if text is None:
         return [None]
     try:
-        ranges = idset.decode_ranges(text)
+        if not (ranges := idset.decode_ranges(text)):
+            raise FormatError("it names no id; write a set such as 1-10")
     except FormatError as error:
         raise FormatError(f"{'--bcc' if cc is None else '--cc'}: {error}") from None
     return itertools.chain.from_iterable(ranges)
