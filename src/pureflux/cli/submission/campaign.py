@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import signal
+import time
 from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -34,6 +35,9 @@ MAX_REFUSALS_SHOWN: Final = 20
 _WINDOW_REQUESTS: Final = 128
 _WINDOW_JOBS: Final = 6000
 _PAUSE_SECONDS: Final = 0.2
+#: While many jobs remain, their events are read in bursts: waking for each takes time from the jobs.
+_MANY_JOBS: Final = 100
+_GATHER_SECONDS: Final = 0.01
 
 
 class _Sent(Struct):
@@ -70,6 +74,8 @@ class Campaign:
             if self._refused > MAX_REFUSALS_SHOWN:
                 self._terminal.say(f"{self._prog}: {self._refused} jobs were refused in all")
             while self._watch and self._watch.jobs:
+                if len(self._watch.jobs) > _MANY_JOBS and not self.options.watch:
+                    time.sleep(_GATHER_SECONDS)
                 self._turn()
         finally:
             self._logs.release()
