@@ -80,6 +80,14 @@ def test_tags_and_carried_files(instance):
     assert not os.path.exists(os.path.dirname(script))
 
 
+def test_every_job_finds_its_folder_empty_and_private(instance):
+    look = 'cd "$FLUX_JOB_TMPDIR"; stat -c %a .; ls -A; pwd'
+    for mess in ":", "chmod 755 .", "mkdir -p a/b; chmod 0 a", ":":
+        mode, folder = instance("run", "sh", "-c", f"{look}; {mess}").split()
+        assert mode == "700"
+        assert not os.path.exists(folder)
+
+
 def test_a_hostfile_orders_the_tasks(start):
     instance = start("--cluster=node=2/core=2")
     (instance.folder / "hosts").write_bytes(b"\xef\xbb\xbfnode1\r\nnode0\r\n")

@@ -41,9 +41,22 @@ class Agent:
             lambda batch: connection.calls.notify(wire.REPORTS_TOPIC, batch)
         )
         self._planners: dict[int, Planner] = {}
+        self._leaving = False
         self._bytes_since_sync = 0
         self._unsynced_bytes = 0
         connection.calls.request(wire.ORDERS_TOPIC, wire.AgentName(settings.name), self._obey, streaming=True)
+
+    def wind_down(self) -> None:
+        """End the jobs in good order, and then leave."""
+        self._leaving = True
+        for shell in list(self.shells.values()):
+            shell.fail("the node agent was sent SIGTERM", 0)
+        self._leave_if_idle()
+
+    def _leave_if_idle(self) -> None:
+        if self._leaving and not self.shells:
+            self._reports.flush()
+            self._connection.close()
 
     def _obey(self, response: Message) -> None:
         if response.number or not isinstance(response.payload, bytes):
@@ -71,6 +84,7 @@ class Agent:
         self._reports.add(report, size)
         if type(report) is wire.Finished:
             del self.shells[report.id]
+            self._leave_if_idle()
         self._bytes_since_sync += size
         if self._bytes_since_sync >= _SYNC_BYTES:
             self._sync()
@@ -93,6 +107,7 @@ async def _serve(settings: wire.AgentSettings) -> None:
     with contextlib.suppress(OSError):
         _, connection = await loop.create_unix_connection(AsyncConnection, sock=connect(settings.node.uri))
         agent = Agent(settings, connection)
+        loop.add_signal_handler(signal.SIGTERM, agent.wind_down)
         await connection.closed.wait()
         tmpdirs = [shell.tmpdir for shell in agent.shells.values()]
         agent.host.spawner.close()

@@ -100,7 +100,7 @@ class AgentProcess:
 def _spawn(settings: wire.AgentSettings) -> int:
     """The agent finds its modules where we found ours, whatever the environment and its directory hold."""
     home = os.path.dirname(os.path.dirname(os.path.abspath(pureflux.__file__)))
-    path = [folder for folder in map(os.path.abspath, sys.path) if folder != settings.cwd]
+    path = map(os.path.abspath, sys.path if sys.flags.safe_path else sys.path[1:])
     flags = ["-I", "-X", "utf8", *(["-B"] if sys.dont_write_bytecode else [])]
     # Unlike msgspec, json can carry a path that is not UTF-8.
     argv = [sys.executable, *flags, "-c", _BOOTSTRAP, *path, home, json.dumps(msgspec.to_builtins(settings))]

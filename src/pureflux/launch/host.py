@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from pureflux.launch.arrivals import Arrivals
+from pureflux.launch.scratch import Tmpdirs
 from pureflux.launch.wire import TMPDIR_VARIABLE, AgentSettings, Report, tmpdir_prefix
 from pureflux.launch.workers import Workers
 from pureflux.platform.reaper import Reaper
@@ -43,4 +44,5 @@ class Host:
         self.reaper = Reaper(self.loop, self.arrivals.child_exited)
         self.spawner = Spawner(settings.descriptors)
         self.tracker = Tracker(TMPDIR_VARIABLE, tmpdir_prefix(settings.node.rundir), only_jobs=True)
+        self.tmpdirs = Tmpdirs(settings.node.rundir)
         self.workers = Workers()

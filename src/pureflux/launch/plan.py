@@ -1,6 +1,7 @@
 """All that can be worked out about a job's tasks before it starts. The jobs of a sweep share it."""
 
 import os
+import time
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Final, NamedTuple
@@ -23,6 +24,7 @@ from pureflux.platform import spawning
 
 #: How many tasks the plans kept for one template may have in all.
 _CACHED_TASKS: Final = 1024
+_SEARCH_SECONDS: Final = 0.1
 
 
 class Severity(IntEnum):
@@ -31,7 +33,7 @@ class Severity(IntEnum):
     FATAL = 0
     WARN = 4
     NOTICE = 5
-    DEBUG = 7
+    DEBUG = 6
 
 
 class Note(NamedTuple):
@@ -139,8 +141,18 @@ class Planner:
         self._options: Options | None = None
         self._plans: dict[bytes, Plan] = {}
         self._environments: dict[tuple[int, tuple[str, ...]], list[bytes]] = {}
+        self._last_search = ("", "", ""), 0.0, b""
         #: The variables whose values may differ between the jobs.
         self.varying = [str(path[-1]) for path in template.paths if path[-2] == "environment"]
+
+    def program(self, name: str, search_path: str, cwd: str) -> bytes:
+        """The file to run. A search is trusted for a moment, since a long PATH may lie on a slow disk."""
+        wanted, now = (name, search_path, cwd), time.monotonic()
+        searched, when, found = self._last_search
+        if searched != wanted or now - when > _SEARCH_SECONDS:
+            found = os.fsencode(spawning.find_program(*wanted))
+            self._last_search = wanted, now, found
+        return found
 
     def environment(self, entry: int, own: dict[str, str | None]) -> list[bytes]:
         """The template's environment for an entry of `tasks`, with a task's own values in its place."""

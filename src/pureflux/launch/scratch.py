@@ -1,16 +1,50 @@
 """A job's temporary directory, and the files that its jobspec carries."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import stat
-from typing import Any
+from collections import deque
+from typing import Any, Final
 
-from pureflux.formats import archive
+_MOST_SPARES: Final = 64
+
+
+class Tmpdirs:
+    """Makes jobs' folders out of the empty ones of earlier jobs, which saves the disk from being touched."""
+
+    def __init__(self, rundir: str) -> None:
+        self._names = (f"{rundir}/spare-{os.getpid()}-{number}" for number in itertools.count())
+        self._spares: deque[str] = deque()
+
+    def make(self, folder: str) -> None:
+        """Any thread may call this."""
+        try:
+            os.rename(self._spares.pop(), folder)
+        except (IndexError, OSError):
+            os.mkdir(folder, 0o700)
+
+    def take_back(self, folder: str) -> bool:
+        """Make a folder disappear, if it is as it was made. Return whether it is gone."""
+        try:
+            if len(self._spares) >= _MOST_SPARES or os.lstat(folder).st_mode != stat.S_IFDIR | 0o700:
+                os.rmdir(folder)
+            elif os.listdir(folder):
+                return False
+            else:
+                spare = next(self._names)
+                os.rename(folder, spare)
+                self._spares.append(spare)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return True
 
 
 def unpack(files: dict[str, Any], folder: str) -> None:
     """Write an RFC 37 archive into an empty folder."""
+    from pureflux.formats import archive
+
     entries = archive.entries(files)
     for entry in entries:
         path = os.path.join(folder, entry.path)

@@ -247,7 +247,7 @@ class ExecService:
             code = os.waitstatus_to_exitcode(status)
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             note = f"the node agent {'died' if agent.link else 'could not start'} ({cause})"
-            self._endpoint.log(Level.ERR, note)
+            self._endpoint.log(Level.ERR if agent.jobs or not agent.link else Level.WARNING, note)
         if agent.jobs:
             task = self._endpoint.spawn(
                 self._fail_jobs([self._jobs[jobid] for jobid in sorted(agent.jobs)], note)

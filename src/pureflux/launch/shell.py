@@ -23,6 +23,7 @@ from pureflux.platform.processes import Process, send_signal
 
 #: How long a job that is being ended waits for a spawn in progress, which may never return.
 _SPAWN_PATIENCE_SECONDS: Final = 0.5
+_FILE_PATIENCE_SECONDS: Final = 1.0
 _INPUT_HEADER: Final = stdio.header_context({"stdin": 1})
 
 
@@ -73,12 +74,15 @@ class Shell:
         self._after(self._host.settings.node.kill_timeout, self._force)
         if self._starting:
             self._after(_SPAWN_PATIENCE_SECONDS, self._stop_waiting_for_starter)
+        self._limit_closing()
 
     def fail(self, note: str, code: int = 1) -> None:
+        """Raise an exception and end the job. With a `code` of 0, the tasks decide its exit code."""
         if self._failure_code is None and not self._finished:
             note = note.encode(errors="backslashreplace").decode()
             self._failure_code = code
-            self._say(Severity.FATAL, note)
+            if self._log or not self._starting:
+                self._say(Severity.FATAL, note)
             self._host.report(wire.Failed(self._id, note), len(note))
             self.terminate(signal.SIGTERM)
 
@@ -253,20 +257,26 @@ class Shell:
     def _force(self) -> None:
         for process in self._host.tracker.members(self._family, self._running):
             send_signal(process.pid, signal.SIGKILL)
-        self._after(KILL_PATIENCE_SECONDS if self._running else _SPAWN_PATIENCE_SECONDS, self._give_up)
+        self._after(KILL_PATIENCE_SECONDS, self._give_up_on_tasks)
 
-    def _give_up(self) -> None:
-        """Finish a job that is being ended, though a task or a file hangs in the kernel."""
+    def _give_up_on_tasks(self) -> None:
         if self._running:
             self._say(Severity.WARN, f"SIGKILL did not end pids {', '.join(map(str, self._running))}")
             self._running.clear()
             self._worst_code = max(self._worst_code, 128 + signal.SIGKILL)
             self._close()
+
+    def _limit_closing(self) -> None:
+        """A job waits for its files however long they take, unless it is being ended."""
+        if self._ending_signal and self._unclosed_files:
+            seconds = max(self._host.settings.node.kill_timeout, _FILE_PATIENCE_SECONDS)
+            self._after(seconds, self._give_up_on_files)
+
+    def _give_up_on_files(self) -> None:
         if self._unclosed_files:
             self._say(Severity.WARN, "an output file does not respond, and may be incomplete")
-            self._finish()
-        elif not self._finished:
-            self._after(_SPAWN_PATIENCE_SECONDS, self._give_up)
+            self._unclosed_files = 0
+            self._remove_tmpdir()
 
     def _wind_up_if_idle(self) -> None:
         if self._starting or self._running or self._sweeper or self._closing:
@@ -306,26 +316,25 @@ class Shell:
         self._input.close()
         for outlet in self._outlets:
             outlet.drain()
-        files = list(self._starter.files.values()) if self._setup else []
-        self._unclosed_files = len(files)
-        for file in files:
-            file.close(self._file_closed)
-        if not files:
+        if self._setup and self._starter.files:
+            self._unclosed_files = len(self._starter.files)
+            for file in self._starter.files.values():
+                file.close(self._file_closed)
+            self._limit_closing()
+        else:
             self._remove_tmpdir()
 
     def _file_closed(self) -> None:
-        self._unclosed_files -= 1
-        if not self._unclosed_files:
-            self._remove_tmpdir()
+        if self._unclosed_files:
+            self._unclosed_files -= 1
+            if not self._unclosed_files:
+                self._remove_tmpdir()
 
     def _remove_tmpdir(self) -> None:
-        try:
-            with contextlib.suppress(FileNotFoundError):
-                os.rmdir(self.tmpdir)
-        except OSError:
-            self._host.workers.submit(self._remove_tmpdir_in_thread)
-        else:
+        if self._host.tmpdirs.take_back(self.tmpdir):
             self._finish()
+        else:
+            self._host.workers.submit(self._remove_tmpdir_in_thread)
 
     def _remove_tmpdir_in_thread(self) -> None:
         scratch.remove(self.tmpdir)
@@ -340,7 +349,7 @@ class Shell:
         for timer in self._timers:
             timer.cancel()
         self._host.tracker.forget(self._family)
-        code = self._worst_code if self._failure_code is None else self._failure_code
+        code = self._failure_code or self._worst_code
         self._host.report(wire.Finished(self._id, code << 8), 0)
 
     def _after(self, seconds: float, callback: Callable[[], None]) -> None:

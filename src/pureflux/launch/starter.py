@@ -20,7 +20,7 @@ from pureflux.launch.options import Options, Stream
 from pureflux.launch.output import Outlet, OutputFile
 from pureflux.launch.plan import Note, Plan, Planner, Severity, TaskPlan
 from pureflux.launch.wire import TMPDIR_VARIABLE, Start
-from pureflux.platform.spawning import Command, find_program
+from pureflux.platform.spawning import Command
 
 _DEFAULT_PATH: Final = "/usr/local/bin:/usr/bin:/bin"
 _ENCLOSING_PATH: Final = (
@@ -100,7 +100,7 @@ class Starter:
         try:
             options = self._planner.options(jobspec)
             plan = self._planner.plan(jobspec, options, order.R, cwd)
-            os.mkdir(self._tmpdir, 0o700)
+            self._host.tmpdirs.make(self._tmpdir)
             if jobspec.files:
                 scratch.unpack(jobspec.files, self._tmpdir)
         except FormatError as error:
@@ -172,7 +172,7 @@ class Starter:
             search_path = f"{_DEFAULT_PATH}:{self._host.settings.scripts}"
         pipes = _Pipes()
         try:
-            program = os.fsencode(find_program(argv[0], search_path, setup.cwd))
+            program = self._planner.program(argv[0], search_path, setup.cwd)
             stdin = self._connect_input(setup, placement, pipes)
             outlets = self._connect_outputs(setup.options, placement.rank, files, pipes)
             if self.called_off:
