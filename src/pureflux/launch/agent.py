@@ -65,8 +65,6 @@ class Agent:
         for order in wire.decode_orders(response.payload):
             match order:
                 case wire.Start():
-                    if order.values:
-                        self.host.arrivals.hold_for_a_moment()
                     self.shells[order.id] = Shell(self.host, order, self._planners[order.template])
                 case wire.Define():
                     template = Template(Jobspec.decode(order.jobspec), order.paths)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 
-from pureflux.launch.arrivals import Arrivals
 from pureflux.launch.scratch import Tmpdirs
 from pureflux.launch.wire import TMPDIR_VARIABLE, AgentSettings, Report, tmpdir_prefix
 from pureflux.launch.workers import Workers
@@ -40,8 +39,7 @@ class Host:
         self.report = report
         self.valve = Valve()
         self.loop = asyncio.get_running_loop()
-        self.arrivals = Arrivals()
-        self.reaper = Reaper(self.loop, self.arrivals.child_exited)
+        self.reaper = Reaper(self.loop)
         self.spawner = Spawner(settings.descriptors)
         self.tracker = Tracker(TMPDIR_VARIABLE, tmpdir_prefix(settings.node.rundir), only_jobs=True)
         self.tmpdirs = Tmpdirs(settings.node.rundir)

@@ -38,8 +38,9 @@ class Shell:
         self._family = host.tracker.enrol(self.tmpdir)
         self._starter = Starter(host, order, planner, self.tmpdir, self.fail)
         self._starting = True
-        #: Orders that came before all tasks were there to get them.
-        self._deferred: list[Callable[[], None]] = []
+        #: What came before all tasks were there to get it.
+        self._missed_signals: list[int] = []
+        self._early_input: list[wire.Feed] = []
         self._setup: Setup | None = None
         self._log: OutputLog | None = None
         self._input = Input(host, order.id, self.fail)
@@ -60,16 +61,18 @@ class Shell:
         host.workers.submit(self._start_in_thread)
 
     def kill(self, signum: int) -> None:
-        if self._starting:
-            self._deferred.append(lambda: self.kill(signum))
-        else:
-            self._signal_tasks(signum)
+        if self._starting and signum == signal.SIGKILL:
+            self.terminate(signum)
+        elif self._starting:
+            self._missed_signals.append(signum)
+        self._signal_tasks(signum)
 
     def terminate(self, signum: int) -> None:
         if self._ending_signal or self._finished:
             return
         self._ending_signal = signum
         self._starter.called_off = True
+        self._missed_signals.append(signum)
         self._signal_tasks(signum)
         self._after(self._host.settings.node.kill_timeout, self._force)
         if self._starting:
@@ -88,7 +91,7 @@ class Shell:
 
     def feed(self, order: wire.Feed) -> None:
         if self._starting:
-            self._deferred.append(lambda: self.feed(order))
+            self._early_input.append(order)
             return
         self._input_bytes += len(order.data)
         if self._setup is None or self._setup.options.input_path is not None or self._closing:
@@ -104,9 +107,6 @@ class Shell:
         failure = None
         try:
             for task in self._starter.start_tasks():
-                if self._starter.setup and len(self._starter.setup.plan.tasks) == 1:
-                    self._host.arrivals.announce(task.pid, functools.partial(self._only_task_started, task))
-                    return
                 hand_over(self._task_started, task)
         except LaunchError as error:
             failure = error
@@ -114,10 +114,6 @@ class Shell:
             traceback.print_exc()
             failure = LaunchError(f"internal error while starting the job: {error!r}")
         hand_over(self._starter_returned, failure)
-
-    def _only_task_started(self, task: Task) -> None:
-        self._task_started(task)
-        self._starter_returned(None)
 
     def _task_started(self, task: Task) -> None:
         if not self._starting:
@@ -133,11 +129,11 @@ class Shell:
         for outlet in task.outlets:
             outlet.attach(self._host, log)
         self._outlets += task.outlets
-        if self._ending_signal:
-            send_signal(-task.pid, self._ending_signal)
+        for signum in self._missed_signals:
+            send_signal(-task.pid, signum)
         on_exit = functools.partial(self._task_exited, task)
         self._host.reaper.watch(task.pid, on_exit, spawned_after=task.spawned_after)
-        if task.pid in self._running:
+        if task.pid in self._running:  # else the job may be over, and its pipes need no polling
             for outlet in task.outlets:
                 outlet.watch()
 
@@ -161,9 +157,8 @@ class Shell:
             self._host.report(wire.Spawned(self._id, self._pids), 0)
         if self._first_exit:
             self._note_first_exit(*self._first_exit)
-        for order in self._deferred:
-            order()
-        self._deferred.clear()
+        while self._early_input:
+            self.feed(self._early_input.pop(0))
         self._wind_up_if_idle()
         for outlet in self._outlets:
             outlet.watch()
@@ -186,9 +181,9 @@ class Shell:
         for name, stream in ("stdout", options.stdout), ("stderr", options.stderr):
             if stream.type != "kvs":
                 context = {"stream": name, "rank": idset.encode((1 << ntasks) - 1, brackets=True)}
-                log.post(
-                    "redirect", context | ({"path": setup.tags.render(stream.path)} if stream.path else {})
-                )
+                if stream.path:
+                    context["path"] = setup.tags.render(stream.path)
+                log.post("redirect", context)
         self._post(wire.INPUT, "header", _INPUT_HEADER)
         if options.input_path is not None:
             path = setup.tags.render(options.input_path)
@@ -203,9 +198,8 @@ class Shell:
     def _set_warning_signal(self, setup: Setup) -> None:
         if setup.options.warning_signal and self._expiration:
             signum, timeleft = setup.options.warning_signal
-            self._after(
-                max(self._expiration - timeleft - time.time(), 0), lambda: self._warn_of_limit(signum)
-            )
+            delay = max(self._expiration - timeleft - time.time(), 0)
+            self._after(delay, lambda: self._warn_of_limit(signum))
 
     def _warn_of_limit(self, signum: int) -> None:
         name = f"signal {signum}"

@@ -20,12 +20,8 @@ class Reaper:
     #: The status and time of recent exits that nobody watched. A thread may be about to report the spawn.
     _unclaimed: ClassVar[dict[int, tuple[int, float]]] = {}
 
-    def __init__(
-        self, loop: asyncio.AbstractEventLoop, on_unwatched: Callable[[int], None] | None = None
-    ) -> None:
-        """`on_unwatched` gets the pid of a child that was reaped while nobody watched it."""
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._on_unwatched = on_unwatched
         # uvloop refuses a handler of its own for SIGCHLD, but wakes for any signal that Python handles.
         signal.signal(signal.SIGCHLD, self._child_exited)
         signal.siginterrupt(signal.SIGCHLD, False)
@@ -67,8 +63,6 @@ class Reaper:
             self._unclaimed[pid] = status, time.monotonic()
             if len(self._unclaimed) > _UNCLAIMED_STATUSES:
                 del self._unclaimed[next(iter(self._unclaimed))]
-            if self._on_unwatched:
-                self._on_unwatched(pid)
 
     def _child_exited(self, *_: object) -> None:
         if not self._loop.is_closed():
