@@ -26,6 +26,8 @@ COMMANDS: Final = {
     "lsattr": "list the attributes of the broker",
     "ping": "measure the round trip to a service",
     "dmesg": "print the broker's log",
+    "uri": "print the URI of an instance",
+    "relay": "serve an ssh:// connection",
     "version": "print versions",
     "help": "list the commands, or explain one",
 }

@@ -24,6 +24,7 @@ from pureflux.protocol.message import (
 T = TypeVar("T")
 
 LOCAL_SCHEME: Final = "local://"
+SSH_SCHEME: Final = "ssh://"
 _READ_BYTES: Final = 1 << 18
 _LONGEST_POLL_SECONDS: Final = 86400.0
 
@@ -35,18 +36,30 @@ def connect(uri: str | None = None) -> socket.socket:
         raise OSError(
             errno.ENOENT, "not inside a Flux instance: start one with `flux start`, or set FLUX_URI"
         )
-    if not uri.startswith(LOCAL_SCHEME):
-        raise OSError(errno.EINVAL, f"cannot connect to {uri}: the URI must start with {LOCAL_SCHEME}")
+    try:
+        if uri.startswith(LOCAL_SCHEME):
+            return _connect_locally(uri.removeprefix(LOCAL_SCHEME))
+        if not uri.startswith(SSH_SCHEME):
+            raise OSError(errno.EINVAL, f"the URI must start with {LOCAL_SCHEME} or {SSH_SCHEME}")
+        from pureflux.protocol import ssh
+
+        address = ssh.Address.parse(uri)
+        return ssh.connect(address) if address.needs_ssh else _connect_locally(address.path)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot connect to {uri}: {error.strerror or error}") from None
+
+
+def _connect_locally(path: str) -> socket.socket:
     stream = socket.socket(socket.AF_UNIX)
     try:
-        stream.connect(uri.removeprefix(LOCAL_SCHEME))
+        stream.connect(path)
         verdict = stream.recv(1)
         if verdict != b"\0":
             errnum = verdict[0] if verdict else errno.ECONNRESET
             raise OSError(errnum, os.strerror(errnum))
-    except OSError as error:
+    except OSError:
         stream.close()
-        raise OSError(error.errno, f"cannot connect to {uri}: {error.strerror or error}") from None
+        raise
     return stream
 
 
