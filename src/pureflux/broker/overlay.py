@@ -17,6 +17,7 @@ from pureflux.broker.log import Level
 from pureflux.broker.router import Router
 from pureflux.broker.topology import Topology
 from pureflux.formats import hostlist, idset
+from pureflux.platform.share import Share
 from pureflux.protocol import framing
 from pureflux.protocol.message import CONTROL, REQUEST, Message, encode_text
 
@@ -43,6 +44,7 @@ class Network(Struct):
     method: str
     #: None in an instance of one broker.
     transport: "Transport | None" = None
+    share: Share = Share()
 
     def name(self, rank: int) -> str:
         return f"{self.hosts.get(rank, 'a broker')} (rank {rank})"

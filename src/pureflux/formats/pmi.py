@@ -18,5 +18,8 @@ def decode(line: bytes) -> dict[str, str]:
         key, equals, rest = rest.partition("=")
         if not equals or " " in key:
             raise FormatError(f"invalid PMI line {shown(line.decode(errors='replace'))}: expected key=value")
+        if key == "msg" and " value=" in rest:  # MPICH 4.0 answers a get with "msg=success value=..."
+            fields[key], _, fields["value"] = rest.partition(" value=")
+            break
         fields[key], _, rest = (rest, "", "") if key in _FREE_TEXT_KEYS else rest.partition(" ")
     return fields

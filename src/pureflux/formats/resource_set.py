@@ -1,5 +1,6 @@
 """R (RFC 20): a concrete set of nodes, cores and GPUs."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import and_, or_
 from typing import Any
@@ -108,6 +109,12 @@ class ResourceSet:
         """The part of the set that lies on some ranks."""
         groups = [Group(group.ranks & ranks, group.cores, group.gpus) for group in self.groups]
         return self._derive(groups, self._host_of(), self.properties)
+
+    def ending_by(self, time: float) -> "ResourceSet":
+        """The same resources, expiring then at the latest. 0 means never."""
+        limited = copy.copy(self)
+        limited.expiration = min(filter(None, (self.expiration, time)), default=0.0)
+        return limited
 
     def rerank(self) -> "ResourceSet":
         """The same resources with their ranks numbered from 0, as an instance inside them sees them."""

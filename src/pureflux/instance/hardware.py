@@ -21,11 +21,11 @@ def hostname() -> str:
     return os.uname().nodename
 
 
-def this_machine(plan: Plan, environment: Mapping[str, str], log: Log) -> Machine | None:
+def this_machine(plan: Plan, network: Network, environment: Mapping[str, str], log: Log) -> Machine | None:
     """None on a pretend cluster."""
     if plan.cluster is not None or plan.config.fake_resources:
         return None
-    machine = discover(environment)
+    machine = network.share.part_of(discover(environment))
     for warning in machine.warnings:
         log.write(Level.WARNING, "resource", warning)
     return machine

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
+from pureflux.instance.bootstrap.launchers import is_launcher_variable
 from pureflux.platform import processes
 from pureflux.platform.reaper import Reaper
 
@@ -18,7 +19,6 @@ from pureflux.platform.reaper import Reaper
 _JOB_VARIABLES: Final = (
     *("FLUX_JOB_ID", "FLUX_JOB_SIZE", "FLUX_JOB_NNODES", "FLUX_JOB_TMPDIR", "FLUX_JOB_CC"),
     *("FLUX_TASK_RANK", "FLUX_TASK_LOCAL_ID", "FLUX_TASK_SLOT", "FLUX_KVS_NAMESPACE"),
-    *("PMI_FD", "PMI_RANK", "PMI_SIZE"),
 )
 
 
@@ -33,7 +33,11 @@ def command_line(words: list[str], environment: Mapping[str, str]) -> list[str]:
 
 
 def environment_for(inherited: Mapping[str, str], uri: str, rundir: Path) -> dict[str, str]:
-    environment = {name: value for name, value in inherited.items() if name not in _JOB_VARIABLES}
+    environment = {
+        name: value
+        for name, value in inherited.items()
+        if name not in _JOB_VARIABLES and not is_launcher_variable(name)
+    }
     environment["FLUX_URI"] = uri
     path = environment.get("PATH", os.defpath)
     ours = Path(sys.argv[0]).resolve().with_name("flux")

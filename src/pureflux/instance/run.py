@@ -36,6 +36,7 @@ def run(plan: Plan) -> int:
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS_PER_COLLECTION)
     network, followers = bootstrap.find_network(plan, environment)
+    network.share.confine()
     # From here on there is something to clean up, so a signal must not end the process.
     signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
     processes.become_subreaper()

@@ -71,13 +71,14 @@ async def running(
         await listener.open(str(directories.socket))
         stack.push_async_callback(overlay.dismiss_children, duration.decode(config.broker.shutdown_timeout))
 
-        machine = hardware.this_machine(plan, environment, log)
+        machine = hardware.this_machine(plan, network, environment, log)
         node = _node_config(directories, machine, config)
         overlay.announce(hardware.describe(machine))
         if network.rank == 0:
             life.enter("quorum")
             await _quorum(router, network, config)
             resources = hardware.inventory(plan, network, router.membership.descriptions)
+            resources = resources.ending_by(network.share.expiration)
             await _load_leader(stack, router, directories, node, resources)
         yield
 

@@ -78,6 +78,15 @@ def discover(environment: Mapping[str, str], root: Path = _FILE_SYSTEM_ROOT) -> 
     return Machine(tuple(map(tuple, sockets)), tuple(gpus), memory // _MB, warnings)
 
 
+def all_cores(root: Path = _FILE_SYSTEM_ROOT) -> list[Core]:
+    """The cores of the whole machine, socket by socket, whether or not this process may use them."""
+    try:
+        online = idset.decode((root / "sys/devices/system/cpu/online").read_text().strip())
+        return [core for socket in _sockets(root, online) for core in socket]
+    except (OSError, FormatError):
+        return [(cpu,) for cpu in range(max(os.cpu_count() or 1, max(os.sched_getaffinity(0)) + 1))]
+
+
 def _sockets(root: Path, allowed: int) -> list[list[Core]]:
     def split(cpus: int, siblings_file: str) -> list[int]:
         groups = []

@@ -1,21 +1,22 @@
 """Brokers that a launcher started together find each other through its PMI-1 server (RFC 13)."""
 
+import atexit
 import base64
 import contextlib
 import errno
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Final
 
 import msgspec
 
 from pureflux.broker.overlay import Network
-from pureflux.broker.security import Curve
 from pureflux.formats import duration, pmi
-from pureflux.instance.bootstrap import common
+from pureflux.instance.bootstrap import common, sharing
 from pureflux.instance.config import Config
 from pureflux.instance.hardware import hostname
 from pureflux.platform import network
+from pureflux.platform.share import Share
 
 _LONGEST_LINE: Final = 1 << 16
 
@@ -24,13 +25,24 @@ class _Card(msgspec.Struct, array_like=True):
     host: str
     locality: str
     identity: str
+    seat: sharing.Seat
 
 
 class PmiClient:
-    def __init__(self, stream: socket.socket, name: str) -> None:
-        self._stream = stream
-        self._lines = stream.makefile("rb")
-        self._name = name
+    """If the process ends before `finalize`, the launcher is asked to end the other brokers."""
+
+    def __init__(self, environment: Mapping[str, str], seconds: float | None) -> None:
+        self._name = f"{hostname()} (rank {environment.get('PMI_RANK') or environment['PMI_ID']})"
+        self._stream = self._open(environment, seconds)
+        self._lines = self._stream.makefile("rb")
+        # Only at exit has the error been printed, and the launcher may answer with SIGKILL.
+        atexit.register(self._abort)
+        if "PMI_FD" in environment:
+            self.rank, self.size = int(environment["PMI_RANK"]), int(environment["PMI_SIZE"])
+        else:
+            self._call("initack", pmiid=environment["PMI_ID"])
+            told = self._reply("initack") | self._reply("initack") | self._reply("initack")
+            self.rank, self.size = int(told["rank"]), int(told["size"])
         self._call("init", pmi_version=1, pmi_subversion=1)
         self._kvs = self._call("get_my_kvsname").get("kvsname", "")
 
@@ -46,11 +58,34 @@ class PmiClient:
 
     def finalize(self) -> None:
         self._call("finalize")
+        atexit.unregister(self._abort)
         self._lines.close()
+        self._stream.close()
+
+    def _open(self, environment: Mapping[str, str], seconds: float | None) -> socket.socket:
+        variable = "PMI_FD" if "PMI_FD" in environment else "PMI_PORT"
+        try:
+            if variable == "PMI_PORT":
+                host, _, port = environment[variable].rpartition(":")
+                return socket.create_connection((host, int(port)), seconds)
+            stream = socket.socket(fileno=int(environment[variable]))
+        except (OSError, ValueError, OverflowError) as error:
+            cause = f"{variable}={environment[variable]}: {getattr(error, 'strerror', None) or error}"
+            why = f"{cause}; to start an instance alone, use `flux start --test-size=1`"
+            raise self._failure(errno.ENOTCONN, "connect", why) from None
+        stream.settimeout(seconds)
+        return stream
+
+    def _abort(self) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.sendall(pmi.encode("abort", exitcode=1))
 
     def _call(self, command: str, **fields: object) -> dict[str, str]:
+        return self._reply(command, pmi.encode(command, **fields))
+
+    def _reply(self, command: str, request: bytes = b"") -> dict[str, str]:
         try:
-            self._stream.sendall(pmi.encode(command, **fields))
+            self._stream.sendall(request)
             line = self._lines.readline(_LONGEST_LINE)
         except TimeoutError:
             why = f"no answer in {self._stream.gettimeout():g}s; did every task start `flux start`?"
@@ -68,32 +103,20 @@ class PmiClient:
 
 
 def bootstrap(config: Config, environment: Mapping[str, str]) -> Network:
-    rank, size = int(environment["PMI_RANK"]), int(environment["PMI_SIZE"])
-    found = Network(rank, common.topology_for(config.tbon, size), {rank: hostname()}, "simple")
-    with _connected(environment, found.name(rank), duration.decode(config.broker.quorum_timeout)) as client:
-        _exchange(client, found, config, environment)
+    seconds = duration.decode(config.broker.quorum_timeout)
+    client = PmiClient(environment, seconds if 0 < seconds < float("inf") else None)
+    topology = common.topology_for(config.tbon, client.size)
+    found = Network(client.rank, topology, {client.rank: hostname()}, "simple")
+    _exchange(client, found, config, environment)
+    client.finalize()
     return found
-
-
-@contextlib.contextmanager
-def _connected(environment: Mapping[str, str], name: str, seconds: float) -> Iterator[PmiClient]:
-    try:
-        stream = socket.socket(fileno=int(environment["PMI_FD"]))
-    except OSError as error:
-        text = f"{name}: PMI_FD={environment['PMI_FD']} is no socket; unset PMI_FD to start an instance alone"
-        raise OSError(error.errno, text) from None
-    with stream:
-        stream.settimeout(seconds if 0 < seconds < float("inf") else None)
-        client = PmiClient(stream, name)
-        yield client
-        client.finalize()
 
 
 def _exchange(client: PmiClient, found: Network, config: Config, environment: Mapping[str, str]) -> None:
     rank, topology = found.rank, found.topology
-    mechanism = Curve.generate()
+    mechanism = common.mechanism_for(config.tbon)
     transport = found.transport = common.transport_for(config.tbon, mechanism)
-    ours = _Card(hostname(), network.locality(), mechanism.identity)
+    ours = _Card(hostname(), network.locality(), mechanism.identity, sharing.seat(environment))
     client.put(f"flux.card.{rank}", msgspec.msgpack.encode(ours))
     client.barrier()
 
@@ -108,7 +131,12 @@ def _exchange(client: PmiClient, found: Network, config: Config, environment: Ma
         )
         endpoint = common.new_local_endpoint() if local else common.new_tcp_endpoint(config.tbon, environment)
         client.put(f"flux.endpoint.{rank}", transport.bind(endpoint).encode())
+    if parent is None:
+        found.share, *others = sharing.decide([card.seat for card in cards.values()], environment)
+        for peer, share in enumerate(others, 1):
+            client.put(f"flux.share.{peer}", msgspec.msgpack.encode(share))
     client.barrier()
 
     if parent is not None:
+        found.share = msgspec.msgpack.decode(client.get(f"flux.share.{rank}"), type=Share)
         transport.connect(client.get(f"flux.endpoint.{parent}").decode(), cards[parent].identity)
