@@ -7,7 +7,6 @@ before it can join again, and so must all below it (RFC 3).
 import asyncio
 import contextlib
 import errno
-import time
 from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct
@@ -15,8 +14,10 @@ from msgspec import Struct
 from pureflux.broker.links import Link
 from pureflux.broker.log import Level
 from pureflux.broker.router import Router
+from pureflux.broker.strangers import Strangers
 from pureflux.broker.topology import Topology
 from pureflux.formats import hostlist, idset
+from pureflux.formats.errors import FormatError
 from pureflux.platform.share import Share
 from pureflux.protocol import framing
 from pureflux.protocol.message import CONTROL, REQUEST, Message, encode_text
@@ -30,7 +31,7 @@ PROTOCOL_VERSION: Final = 1
 _DOUBTFUL_REFUSALS: Final = 3
 _PROBE_SECONDS: Final = 2.0
 _SOON_SECONDS: Final = 0.02
-_SECONDS_BETWEEN_REFUSAL_LOGS: Final = 10.0
+_SECONDS_BETWEEN_REMINDERS: Final = 60.0
 _PROBE: Final = framing.to_parts(Message(CONTROL, "", number=0))
 
 
@@ -56,8 +57,10 @@ class Network(Struct):
 class _Hello(Struct):
     version: int
     rank: int
+    host: str
     parent: int
-    size: int
+    #: The topology's checksum.
+    tree: int
 
 
 class _Welcome(Struct):
@@ -91,12 +94,16 @@ class Overlay:
         self._joined: asyncio.Future[None] = self._loop.create_future()
         self._doubtful_refusals = 0
         self._children: dict[bytes, _Child] = {}
-        self._early_hellos: list[tuple[bytes, _Hello]] = []
+        self._parent_answers = False
+        #: By rank: the children that came before this broker had joined.
+        self._early_hellos: dict[int, tuple[bytes, _Hello]] = {}
+        self._tree = network.topology.checksum()
         self._closing = False
         self._reported: dict[str, int] = {}
         self._report_due = False
         self._probe_timer: asyncio.TimerHandle | None = None
-        self._refusal_logged = -_SECONDS_BETWEEN_REFUSAL_LOGS
+        self._probe_wait = _SOON_SECONDS
+        self._strangers = Strangers(router.log, self._transport.endpoint if self._transport else None)
         router.membership.watchers.append(self._report_soon)
 
     async def join(self, seconds: float) -> None:
@@ -106,14 +113,14 @@ class Overlay:
         if self._parent_rank is None:
             self._joined.set_result(None)
             return
-        size = self._network.topology.size
-        self._tell_parent("hello", _Hello(PROTOCOL_VERSION, self._network.rank, self._parent_rank, size))
         try:
-            await asyncio.wait_for(self._joined, seconds or None)
+            async with asyncio.timeout(seconds or None):
+                while not (await asyncio.wait([self._joined], timeout=_SECONDS_BETWEEN_REMINDERS))[0]:
+                    self._log(Level.ERR, self._cannot_join(f"{self._delay()}; still trying"))
         except TimeoutError:
-            raise self._cannot_join(errno.ETIMEDOUT, f"no answer in {seconds:g}s") from None
-        for connection, hello in self._early_hellos:
-            self._greet(connection, hello)
+            why = f"{self._delay()}; gave up after {seconds:g}s (tbon.connect_timeout)"
+            raise OSError(errno.ETIMEDOUT, self._cannot_join(why)) from None
+        self._joined.result()
 
     def announce(self, description: str) -> None:
         """Say that this broker's services are up. Rank 0 is given the `description`."""
@@ -122,8 +129,11 @@ class Overlay:
 
     async def dismiss_children(self, seconds: float) -> None:
         self._closing = True
+        cut_off = self.dismissed.result() if self.dismissed.done() else None
         for connection in list(self._children):
-            self._tell_child(connection, "shutdown")
+            self._tell_child(
+                connection, "shutdown", encode_text("it was cut off from rank 0") if cut_off else None
+            )
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._children:
@@ -132,6 +142,7 @@ class Overlay:
             self._log(Level.ERR, f"{self._network.name(child.rank)} did not shut down in {seconds:g}s")
 
     def close(self) -> None:
+        self._strangers.close()
         if self._probe_timer:
             self._probe_timer.cancel()
         if self._parent:
@@ -142,19 +153,32 @@ class Overlay:
     # What the transport hears.
 
     def from_parent(self, parts: list[bytes]) -> None:
-        message = framing.from_parts(parts)
+        try:
+            self._heard_from_parent(framing.from_parts(parts))
+        except (OSError, FormatError) as error:
+            self._lose_parent(errno.EPROTO, _malformed(error))
+
+    def from_child(self, connection: bytes, parts: list[bytes]) -> None:
+        try:
+            self._heard_from_child(connection, framing.from_parts(parts))
+        except (OSError, FormatError) as error:
+            if connection not in self._children:
+                self._strangers.refused(None, _malformed(error))
+            self._tell_child(connection, "refused", encode_text("it could not read a message of this broker"))
+            self._drop(connection, _malformed(error))
+
+    def _heard_from_parent(self, message: Message) -> None:
         if message.kind != REQUEST or message.route:
             if self._parent and message.kind != CONTROL:
                 self._parent.received(message)
         elif message.topic == "overlay.welcome":
             self._welcomed(message.decode(_Welcome))
         elif message.topic == "overlay.shutdown":
-            self._dismiss(None)
+            self._dismiss(self._loss(message.text) if message.text else None)
         elif message.topic == "overlay.refused":
             self._lose_parent(errno.ECONNREFUSED, message.text)
 
-    def from_child(self, connection: bytes, parts: list[bytes]) -> None:
-        message = framing.from_parts(parts)
+    def _heard_from_child(self, connection: bytes, message: Message) -> None:
         if not (child := self._children.get(connection)):
             if message.topic == "overlay.hello":
                 self._greet(connection, message.decode(_Hello))
@@ -164,15 +188,23 @@ class Overlay:
             child.link.received(message)
         elif message.topic == "overlay.report":
             report = message.decode(_Report)
-            described = {text: idset.decode(ranks) for text, ranks in report.descriptions.items()}
             below = self._network.topology.subtree(child.rank)
+            described = {text: idset.decode(ranks) & below for text, ranks in report.descriptions.items()}
             self._router.membership.update(
                 below, idset.decode(report.online), idset.decode(report.lost), described
             )
         elif message.topic == "overlay.goodbye":
             self._drop(connection, None)
 
+    def parent_connected(self) -> None:
+        # On each new connection, since a parent that is restarted has forgotten an earlier hello.
+        self._parent_answers, self._doubtful_refusals = True, 0
+        if self._parent_rank is not None and not self._joined.done():
+            rank, host = self._network.rank, self._network.hosts[self._network.rank]
+            self._tell_parent("hello", _Hello(PROTOCOL_VERSION, rank, host, self._parent_rank, self._tree))
+
     def parent_disconnected(self) -> None:
+        self._parent_answers = False
         if self._parent:
             self._lose_parent(errno.ECONNRESET, "the connection was closed, or went silent")
 
@@ -180,19 +212,16 @@ class Overlay:
         # A server that cannot read our greeting just hangs up, but so does one that is going down.
         self._doubtful_refusals += 1
         if self._transport and (certain or self._doubtful_refusals >= _DOUBTFUL_REFUSALS):
-            mechanism = self._transport.mechanism.name
-            self._lose_parent(
-                errno.EACCES, f"the {mechanism} handshake failed; do both use the same certificate?"
-            )
+            self._lose_parent(errno.EACCES, self._transport.failed_handshake)
 
     def some_child_disconnected(self) -> None:
         # ZeroMQ does not say which, and needs a moment before a send will tell.
-        self._probe_after(_SOON_SECONDS)
+        # A probe that is due soon is not put off, or a run of strangers could put it off for ever.
+        if not self._probe_timer or self._probe_wait > _SOON_SECONDS:
+            self._probe_after(_SOON_SECONDS)
 
-    def stranger_refused(self, why: str) -> None:
-        if (now := time.monotonic()) - self._refusal_logged >= _SECONDS_BETWEEN_REFUSAL_LOGS:
-            self._refusal_logged = now
-            self._log(Level.ERR, f"refused a peer: {why}")
+    def stranger_refused(self, address: str | None, why: str) -> None:
+        self._strangers.refused(address, why)
 
     # The parent.
 
@@ -208,20 +237,28 @@ class Overlay:
             self._network.hosts = dict(enumerate(hostlist.expand(welcome.hosts)))
             self._parent = Link(self._router, self._parent_rank, self._send_up)
             self._joined.set_result(None)
+            while self._early_hellos:
+                self._greet(*self._early_hellos.popitem()[1])
 
     def _lose_parent(self, errnum: int, why: str) -> None:
         if not self._joined.done():
-            self._joined.set_exception(self._cannot_join(errnum, why))
+            self._joined.set_exception(OSError(errnum, self._cannot_join(why)))
         elif self._parent:
-            text = f"lost its parent, {self._network.name(self._parent_rank or 0)}: {why}"
+            text = self._loss(why)
             self._parent.close(f"{self._network.name(self._network.rank)} {text}")
             self._parent = None
             self._dismiss(text)
 
-    def _cannot_join(self, errnum: int, why: str) -> OSError:
+    def _loss(self, why: str) -> str:
+        return f"lost its parent, {self._network.name(self._parent_rank or 0)}: {why}"
+
+    def _delay(self) -> str:
+        return "it has not joined its own parent" if self._parent_answers else "no broker answers there"
+
+    def _cannot_join(self, why: str) -> str:
         endpoint = self._transport and self._transport.parent_endpoint
         here, parent = (self._network.name(rank or 0) for rank in (self._network.rank, self._parent_rank))
-        return OSError(errnum, f"{here} cannot join {parent} at {endpoint}: {why}")
+        return f"{here} cannot join {parent} at {endpoint}: {why}"
 
     def _dismiss(self, why: str | None) -> None:
         if not self.dismissed.done():
@@ -253,18 +290,22 @@ class Overlay:
 
     def _send_down(self, connection: bytes, parts: list[bytes]) -> None:
         if self._transport and not self._transport.send_down(connection, parts):
-            self._loop.call_soon(self._drop, connection, "its connection was closed, or went silent")
+            self._loop.call_soon(self._found_gone, connection)
+
+    def _found_gone(self, connection: bytes) -> None:
+        if self._transport and connection in self._children:
+            self._transport.hear_children_out()
+            self._drop(connection, "its connection was closed, or went silent")
 
     def _greet(self, connection: bytes, hello: _Hello) -> None:
-        if not self._joined.done():
-            self._early_hellos.append((connection, hello))
-        elif objection := self._objection(hello):
-            self.errors[hello.rank] = objection
-            self._log(
-                Level.DEBUG if self._closing else Level.ERR,
-                f"refused {self._network.name(hello.rank)}: {objection}",
-            )
+        if objection := self._objection(hello):
+            if not self._router.membership.online >> max(hello.rank, 0) & 1:
+                self.errors[hello.rank] = objection
+            level = Level.DEBUG if self._closing else Level.ERR
+            self._log(level, f"refused {hello.host} (rank {hello.rank}): {objection}")
             self._tell_child(connection, "refused", encode_text(objection))
+        elif self._network.rank and not self._parent:
+            self._early_hellos[hello.rank] = connection, hello
         else:
             for earlier in [key for key, child in self._children.items() if child.rank == hello.rank]:
                 self._tell_child(earlier, "refused", encode_text("another broker has taken this rank"))
@@ -275,11 +316,12 @@ class Overlay:
             self._tell_child(connection, "welcome", _Welcome(self._network.hostlist()))
 
     def _objection(self, hello: _Hello) -> str | None:
-        topology = self._network.topology
+        network = self._network
         if hello.version != PROTOCOL_VERSION:
             return "the two run versions of pureflux that cannot work together"
-        if (hello.size, hello.parent) != (topology.size, self._network.rank) or (
-            hello.rank not in topology.children(self._network.rank)
+        expected = self._tree, network.rank, network.hosts.get(hello.rank, hello.host)
+        if (hello.tree, hello.parent, hello.host) != expected or (
+            hello.rank not in network.topology.children(network.rank)
         ):
             return "the two disagree on the instance's hosts or topology"
         return "the instance is shutting down" if self._closing else None
@@ -298,13 +340,18 @@ class Overlay:
     def _probe_after(self, seconds: float) -> None:
         if self._probe_timer:
             self._probe_timer.cancel()
-        self._probe_timer = self._loop.call_later(seconds, self._probe, seconds)
+        self._probe_timer, self._probe_wait = self._loop.call_later(seconds, self._probe), seconds
 
-    def _probe(self, waited: float) -> None:
+    def _probe(self) -> None:
+        self._probe_timer = None
         for connection in self._children:
             self._send_down(connection, _PROBE)
-        if waited < _PROBE_SECONDS:
-            self._probe_after(waited * 4)
+        if self._probe_wait < _PROBE_SECONDS:
+            self._probe_after(self._probe_wait * 4)
 
     def _log(self, level: Level, text: str) -> None:
         self._router.log.write(level, "overlay", text)
+
+
+def _malformed(error: OSError | FormatError) -> str:
+    return f"it sent what cannot be read: {error.strerror if isinstance(error, OSError) else error}"

@@ -1,13 +1,22 @@
 """How brokers prove themselves to each other, and keep their traffic private (RFC 12)."""
 
-from typing import Protocol, Self
+import errno
+import os
+from typing import Final, Protocol, Self
 
 import zmq
 from zmq.utils import z85
 
+from pureflux.formats.certificate import Certificate
+from pureflux.formats.errors import FormatError
+
+_KERBEROS_NAME: Final = 2  # ZMQ_GSSAPI_NT_KRB5_PRINCIPAL, which pyzmq does not export
+
 
 class Mechanism(Protocol):
     name: str
+    #: What to check when a handshake fails.
+    advice: str
     #: What peers must be told of this broker. It is no secret.
     identity: str
     #: The identities that may connect as children.
@@ -22,6 +31,7 @@ class Curve:
     """Keys are in Z85. The public one is the identity."""
 
     name = "CURVE"
+    advice = "do both use the same certificate?"
 
     def __init__(self, public_key: str, secret_key: str) -> None:
         self.identity = public_key
@@ -31,6 +41,16 @@ class Curve:
     @classmethod
     def generate(cls) -> Self:
         return cls(*(key.decode() for key in zmq.curve_keypair()))
+
+    @classmethod
+    def certified(cls, certificate: Certificate) -> Self:
+        try:
+            public_key = zmq.curve_public(certificate.secret_key.encode()).decode()
+        except zmq.ZMQError:
+            raise FormatError("its secret-key is not a key") from None
+        if public_key != certificate.public_key:
+            raise FormatError("its public-key and secret-key do not belong together")
+        return cls(public_key, certificate.secret_key)
 
     def secure_server(self, socket: "zmq.Socket[bytes]") -> None:
         socket.curve_server = True
@@ -43,3 +63,36 @@ class Curve:
 
     def admits(self, credentials: list[bytes]) -> bool:
         return z85.encode(credentials[0]).decode() in self.known
+
+
+class Gssapi:
+    """Every broker is the same Kerberos principal. ZeroMQ encrypts the traffic unless it is told not to."""
+
+    name = "GSSAPI"
+
+    def __init__(self, principal: str) -> None:
+        if not zmq.has("gssapi"):
+            raise OSError(
+                errno.ENOTSUP,
+                f'tbon.security is "gssapi", but the ZeroMQ library on {os.uname().nodename} was built'
+                " without it, as the one in pyzmq's wheel is; use a pyzmq linked to the system's library",
+            )
+        self.advice = f"do both have the key of {principal} in KRB5_KTNAME and KRB5_CLIENT_KTNAME?"
+        self.identity = principal
+        self.known: set[str] = set()
+
+    def secure_server(self, socket: "zmq.Socket[bytes]") -> None:
+        socket.gssapi_server = True
+        self._name_ourselves(socket)
+
+    def secure_client(self, socket: "zmq.Socket[bytes]", parent_identity: str) -> None:
+        socket.gssapi_service_principal_nametype = _KERBEROS_NAME
+        socket.gssapi_service_principal = parent_identity.encode()
+        self._name_ourselves(socket)
+
+    def admits(self, credentials: list[bytes]) -> bool:
+        return credentials[0].decode(errors="replace") in self.known
+
+    def _name_ourselves(self, socket: "zmq.Socket[bytes]") -> None:
+        socket.gssapi_principal_nametype = _KERBEROS_NAME
+        socket.gssapi_principal = self.identity.encode()

@@ -1,6 +1,7 @@
 """The tree that an instance's brokers form (RFC 3)."""
 
 import functools
+import zlib
 from collections.abc import Sequence
 
 from pureflux.formats import idset
@@ -28,6 +29,10 @@ class Topology:
         if scheme == "kary" and degree.isascii() and degree.isdecimal() and len(degree) < 10:
             return cls([(rank - 1) // (int(degree) or size) for rank in range(size)], name)
         raise FormatError(f"unknown topology {name!r}; use kary:K or binomial")
+
+    def checksum(self) -> int:
+        """Equal for trees of the same shape."""
+        return zlib.crc32(repr([self.parent(rank) for rank in range(self.size)]).encode())
 
     def parent(self, rank: int) -> int | None:
         return self._parents[rank] if rank else None

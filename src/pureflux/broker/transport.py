@@ -19,31 +19,38 @@ Socket = zmq.Socket[bytes]
 
 _ZAP_ENDPOINT: Final = "inproc://zeromq.zap.01"
 _MESSAGES_PER_TURN: Final = 256
+_MOST_LAST_WORDS: Final = 1 << 16
 _LINGER_MS: Final = 2000
 _FIRST_RETRY_MS: Final = 10
 _LONGEST_RETRY_MS: Final = 1000
 _HEARTBEATS_PER_TIMEOUT: Final = 4
 _MONITOR_EVENT = struct.Struct("=HI")
 _REFUSALS: Final = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_BIND_ADVICE: Final = {
+    errno.EADDRINUSE: "; is a broker running here already?",
+    errno.ENODEV: "; give an interface, a numeric address or *, and not a host name",
+}
 
 
 class Receiver(Protocol):
     def from_parent(self, parts: list[bytes]) -> None: ...
     def from_child(self, connection: bytes, parts: list[bytes]) -> None: ...
+    def parent_connected(self) -> None: ...
     def parent_disconnected(self) -> None: ...
     def parent_refused(self, *, certain: bool) -> None: ...
     def some_child_disconnected(self) -> None: ...
-    def stranger_refused(self, why: str) -> None: ...
+    def stranger_refused(self, address: str | None, why: str) -> None: ...
 
 
 class Transport:
     """A link that carries nothing, not even heartbeats, for `silence` seconds is closed. 0 means never."""
 
     def __init__(self, mechanism: Mechanism, silence: float, *, ipv6: bool = False) -> None:
-        self.mechanism = mechanism
+        self._mechanism = mechanism
+        self.failed_handshake = f"the {mechanism.name} handshake failed; {mechanism.advice}"
         self.endpoint: str | None = None
         self.parent_endpoint: str | None = None
-        self._silence_ms = min(int(silence * 1000), 2**31 - 1)
+        self._silence_ms = int(min(silence * 1000, 2**31 - 1))
         self._ipv6 = ipv6
         self._context: zmq.Context[Socket] = zmq.Context()
         self._readers: list[_Reader] = []
@@ -59,13 +66,12 @@ class Transport:
         socket = self._link_socket(zmq.ROUTER, self._child_event)
         socket.router_mandatory = True
         socket.zap_domain = b"flux"
-        self.mechanism.secure_server(socket)
+        self._mechanism.secure_server(socket)
         try:
             socket.bind(endpoint)
         except zmq.ZMQError as error:
-            raise OSError(
-                error.errno, f"cannot listen on {endpoint}: {zmq.strerror(error.errno or 0)}"
-            ) from None
+            why = zmq.strerror(error.errno or 0) + _BIND_ADVICE.get(error.errno or 0, "")
+            raise OSError(error.errno, f"cannot listen on {endpoint}: {why}") from None
         self._down = self._reader(socket, lambda parts: self._receiver.from_child(parts[0], parts[1:]))
         self.endpoint = socket.get_string(zmq.LAST_ENDPOINT)
         return self.endpoint
@@ -73,7 +79,7 @@ class Transport:
     def connect(self, endpoint: str, parent_identity: str) -> None:
         socket = self._link_socket(zmq.DEALER, self._parent_event)
         socket.reconnect_ivl, socket.reconnect_ivl_max = _FIRST_RETRY_MS, _LONGEST_RETRY_MS
-        self.mechanism.secure_client(socket, parent_identity)
+        self._mechanism.secure_client(socket, parent_identity)
         try:
             socket.connect(endpoint)
         except zmq.ZMQError as error:
@@ -100,6 +106,11 @@ class Transport:
         """Return false if the connection is gone."""
         return self._down is not None and self._down.send([connection, *parts])
 
+    def hear_children_out(self) -> None:
+        """Take what has arrived. A send can fail before the last words of that child have been read."""
+        if self._down:
+            all(self._down.read() for _ in range(_MOST_LAST_WORDS))
+
     def _link_socket(self, kind: int, on_event: Callable[[int], None]) -> Socket:
         socket = self._context.socket(kind)
         socket.sndhwm = socket.rcvhwm = 0  # a full queue would drop messages
@@ -109,7 +120,7 @@ class Transport:
         socket.heartbeat_ivl = interval = self._silence_ms // _HEARTBEATS_PER_TIMEOUT
         socket.heartbeat_timeout = self._silence_ms - interval
         events = _REFUSALS | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_DISCONNECTED
-        monitor = socket.get_monitor_socket(events)
+        monitor = socket.get_monitor_socket(events | zmq.EVENT_HANDSHAKE_SUCCEEDED)
         self._reader(monitor, lambda parts: on_event(_MONITOR_EVENT.unpack(parts[0])[0]))
         return socket
 
@@ -120,13 +131,15 @@ class Transport:
     def _judge(self, gate: "_Reader", request: list[bytes]) -> None:
         """Answer a ZAP request (ZeroMQ's RFC 27)."""
         version, sequence, _domain, address, _routing_id, _mechanism, *credentials = request
-        admitted = self.mechanism.admits(credentials)
+        admitted = self._mechanism.admits(credentials)
         gate.send([version, sequence, b"200" if admitted else b"400", b"", b"", b""])
         if not admitted:
-            self._receiver.stranger_refused(f"{os.fsdecode(address)} is not a broker of this instance")
+            self._receiver.stranger_refused(os.fsdecode(address), "it is not a broker of this instance")
 
     def _parent_event(self, event: int) -> None:
-        if event != zmq.EVENT_DISCONNECTED:
+        if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+            self._receiver.parent_connected()
+        elif event != zmq.EVENT_DISCONNECTED:
             self._receiver.parent_refused(certain=bool(event & _REFUSALS))
         elif self._up:
             while self._up.read():  # its last words may say that it meant to go
@@ -137,7 +150,7 @@ class Transport:
         if event == zmq.EVENT_DISCONNECTED:
             self._receiver.some_child_disconnected()
         elif event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
-            self._receiver.stranger_refused(f"it failed the {self.mechanism.name} handshake")
+            self._receiver.stranger_refused(None, self.failed_handshake)
 
 
 class _Reader:

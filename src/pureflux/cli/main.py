@@ -28,6 +28,7 @@ COMMANDS: Final = {
     "dmesg": "print the broker's log",
     "uri": "print the URI of an instance",
     "relay": "serve an ssh:// connection",
+    "keygen": "make the certificate that a cluster's brokers share",
     "version": "print versions",
     "help": "list the commands, or explain one",
 }

@@ -37,6 +37,7 @@ def main(argv: list[str]) -> int:
         loaded=sources.load(),
         config_sources=sources,
         statedir=attributes.pop("statedir", None),
+        local_uri=attributes.pop("local-uri", None),
         attributes=attributes,
         cluster=options.cluster,
         test_hosts=_test_hosts(options.test_size, options.test_hosts),

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from pureflux.formats import duration
+from pureflux.instance.resource_config import Resource
 
 
 class FakeResources(Struct, frozen=True, rename="kebab"):
@@ -29,9 +30,33 @@ class Tbon(Struct, frozen=True, rename={"interface_hint": "interface-hint"}):
     tcp_user_timeout: str = "20s"
     #: How long a broker tries to join its parent.
     connect_timeout: str = "30s"
+    security: str = "curve"
+    gssapi_principal: str = ""
 
     def __post_init__(self) -> None:
         _check_durations(self.tcp_user_timeout, self.connect_timeout)
+        if self.security not in ("curve", "gssapi"):
+            raise ValueError(f'security must be "curve" or "gssapi", not {self.security!r}')
+        name, _, realm = self.gssapi_principal.partition("@")
+        if self.security == "gssapi" and not (name and realm and len(self.gssapi_principal.encode()) < 256):
+            raise ValueError('security = "gssapi" needs gssapi_principal = "NAME@REALM"')
+
+
+class HostEntry(Struct, frozen=True):
+    #: A hostlist.
+    host: str
+    bind: str | None = None
+    connect: str | None = None
+    parent: str | None = None
+
+
+class Bootstrap(Struct, frozen=True):
+    curve_cert: str | None = None
+    default_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    default_bind: str | None = None
+    default_connect: str | None = None
+    enable_ipv6: bool = False
+    hosts: tuple[HostEntry, ...] = ()
 
 
 class Broker(
@@ -55,6 +80,8 @@ def _check_durations(*texts: str) -> None:
 
 class Config(Struct, frozen=True, rename="kebab"):
     fake_resources: FakeResources | None = None
+    resource: Resource = Resource()
     exec: Exec = Exec()
     tbon: Tbon = Tbon()
+    bootstrap: Bootstrap | None = None
     broker: Broker = Broker()

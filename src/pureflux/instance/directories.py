@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import shutil
+import socket as sockets
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -33,17 +34,42 @@ class Directories(Struct, frozen=True):
 
 
 @contextlib.contextmanager
-def prepared(statedir: str | None, rank: int) -> Iterator[Directories]:
+def prepared(statedir: str | None, rank: int, local_uri: str | None = None) -> Iterator[Directories]:
     """Make the folders, lock the state directory, and afterwards remove what is temporary."""
     with contextlib.ExitStack() as stack:
         state = stack.enter_context(_locked(Path(statedir).absolute())) if statedir else None
         rundir = stack.enter_context(_temporary(state and state / "rundir", None))
         socket = rundir / f"local-{rank}"
-        if len(os.fsencode(socket)) > _LONGEST_SOCKET_PATH:
+        if local_uri:
+            socket = stack.enter_context(_claimed(local_uri))
+        elif len(os.fsencode(socket)) > _LONGEST_SOCKET_PATH:
             socket = (
                 stack.enter_context(_temporary(state and state / "socketdir", _SHORT_TMPDIR)) / socket.name
             )
         yield Directories(rundir, socket, state)
+
+
+@contextlib.contextmanager
+def _claimed(local_uri: str) -> Iterator[Path]:
+    """The socket that a dead broker has left there is replaced, and nothing else is."""
+    path = Path(local_uri.removeprefix("local://"))
+    if not local_uri.startswith("local:///") or len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
+        raise OSError(
+            errno.EINVAL,
+            f"local-uri must be local:///PATH, with at most {_LONGEST_SOCKET_PATH} bytes of path",
+        )
+    if not os.access(path.parent, os.W_OK):
+        raise OSError(errno.ENOENT, f"local-uri: {path.parent} is not a folder that you can write in")
+    if os.path.lexists(path):
+        with sockets.socket(sockets.AF_UNIX) as probe:
+            probe.setblocking(False)
+            if not path.is_socket() or probe.connect_ex(str(path)) != errno.ECONNREFUSED:
+                raise OSError(errno.EADDRINUSE, f"local-uri: {path} is in use")
+        path.unlink()
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

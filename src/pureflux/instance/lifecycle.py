@@ -19,12 +19,13 @@ State = Literal["join", "quorum", "run", "shutdown"]
 class Lifecycle:
     """Made in the task that starts the broker, which it cancels if the end comes before the state `run`."""
 
-    def __init__(self, rank: int) -> None:
+    def __init__(self, rank: int, *, started_alone: bool = False) -> None:
         #: The broker's exit status, once it is to stop.
         self.status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self.state: State = "join"
         self._since = time.monotonic()
         self._rank = rank
+        self._started_alone = started_alone
         self._program: Program | None = None
         self._starting = asyncio.current_task()
         self._running = asyncio.Event()
@@ -51,7 +52,7 @@ class Lifecycle:
             if not from_terminal or signum == signal.SIGHUP:
                 self._program.signal(signum)
         elif signum == signal.SIGTERM or (
-            signum in _ENDING_SIGNALS and (not self._rank or self.state == "join")
+            signum in _ENDING_SIGNALS and (not self._rank or self._started_alone or self.state == "join")
         ):
             # A launcher signals every broker. Followers leave the decision to the initial program.
             self.end(0 if self.state == "run" else 128 + signum)

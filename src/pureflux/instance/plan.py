@@ -14,6 +14,8 @@ class Plan(Struct, frozen=True):
     loaded: Loaded
     config_sources: Sources
     statedir: str | None = None
+    #: Where the broker's socket is to be, in place of the run directory.
+    local_uri: str | None = None
     #: Values for the attributes that can also be changed later.
     attributes: dict[str, str] = {}
     #: A shape, or the path of an R or JGF file.

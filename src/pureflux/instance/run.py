@@ -5,6 +5,7 @@ import contextlib
 import errno
 import functools
 import gc
+import os
 import resource
 import signal
 from typing import Final
@@ -56,7 +57,8 @@ class _Broker:
     async def serve(self, followers: dict[int, int]) -> int:
         """`followers` are the brokers that this one has forked: their ranks, by process ID."""
         loop = asyncio.get_running_loop()
-        life, reaper = Lifecycle(self._network.rank), Reaper(loop)
+        alone = self._network.method == "config" and not self._plan.test_hosts
+        life, reaper = Lifecycle(self._network.rank, started_alone=alone), Reaper(loop)
 
         def pass_to_loop(signum: int, from_terminal: bool) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
@@ -79,9 +81,11 @@ class _Broker:
     async def _live(self, life: Lifecycle, reaper: Reaper) -> int:
         plan, rank = self._plan, self._network.rank
         argv = None
-        if rank == 0 and not plan.config.broker.rc2_none:
+        standing = self._network.method == "config" and not plan.command and not os.isatty(0)
+        if rank == 0 and not plan.config.broker.rc2_none and not standing:
             argv = program.command_line(plan.command, self._environment)
-        with directories.prepared(None if rank else plan.statedir, rank) as folders:
+        local_uri = None if rank and plan.test_hosts else plan.local_uri
+        with directories.prepared(None if rank else plan.statedir, rank, local_uri) as folders:
             async with services.running(plan, self._network, folders, self._environment, life, self._log):
                 life.enter("run")
                 if argv:

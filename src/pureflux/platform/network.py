@@ -1,5 +1,6 @@
 """This host's addresses."""
 
+import contextlib
 import errno
 import fcntl
 import ipaddress
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Final
 
 _SIOCGIFADDR: Final = 0x8915
+#: FIN_WAIT1, FIN_WAIT2, TIME_WAIT and CLOSING
+_CLOSED_BY_US: Final = ("04", "05", "06", "0B")
 
 
 def locality() -> str:
@@ -40,6 +43,19 @@ def address_for(hint: str) -> str:
         present = ", ".join(f"{name} ({address})" for name, address in addresses.items())
         raise OSError(errno.EADDRNOTAVAIL, f"no network interface matches {hint!r}; this host has {present}")
     return found
+
+
+def hung_up_on(port: int) -> list[str]:
+    """The peers whose connections to this TCP port were closed from this end in about the last minute."""
+    peers = set()
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(FileNotFoundError):
+            for line in Path("/proc/net", table).read_text().splitlines()[1:]:
+                _, ours, theirs, state = line.split()[:4]
+                if state in _CLOSED_BY_US and ours.endswith(f":{port:04X}"):
+                    words = struct.iter_unpack("!I", bytes.fromhex(theirs.partition(":")[0]))
+                    peers.add(str(ipaddress.ip_address(b"".join(struct.pack("=I", *word) for word in words))))
+    return sorted(peers)
 
 
 def _default_route_interface() -> str | None:

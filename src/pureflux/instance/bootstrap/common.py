@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Final
 
-from pureflux.broker.security import Mechanism
+from pureflux.broker.security import Curve, Gssapi, Mechanism
 from pureflux.broker.topology import Topology
 from pureflux.broker.transport import Transport
 from pureflux.formats import duration
@@ -18,8 +18,12 @@ def topology_for(tbon: Tbon, size: int) -> Topology:
     return Topology.named(tbon.topo or DEFAULT_TOPOLOGY, size)
 
 
-def transport_for(tbon: Tbon, mechanism: Mechanism) -> Transport:
-    return Transport(mechanism, duration.decode(tbon.tcp_user_timeout))
+def mechanism_for(tbon: Tbon) -> Mechanism:
+    return Gssapi(tbon.gssapi_principal) if tbon.security == "gssapi" else Curve.generate()
+
+
+def transport_for(tbon: Tbon, mechanism: Mechanism, *, ipv6: bool = False) -> Transport:
+    return Transport(mechanism, duration.decode(tbon.tcp_user_timeout), ipv6=ipv6)
 
 
 def new_local_endpoint() -> str:
