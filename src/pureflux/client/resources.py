@@ -6,7 +6,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from pureflux.formats import hostlist, idset
+from pureflux.formats import idset
 from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.protocol.connection import Connection
@@ -72,14 +72,3 @@ def _having(resources: ResourceSet, required: Iterable[str]) -> int:
     for name in required:
         ranks &= ~properties.get(name[1:], 0) if name.startswith("^") else properties.get(name, 0)
     return ranks
-
-
-def target_ranks(resources: ResourceSet, targets: str) -> int:
-    """The ranks that an idset or a hostlist names. Those that do not exist are passed over."""
-    try:
-        ranges = idset.decode_ranges(targets)
-    except FormatError:
-        hosts = set(hostlist.expand(targets))
-        return idset.from_ids(rank for rank, host, _, _ in resources.nodes() if host in hosts)
-    end = resources.ranks.bit_length()
-    return resources.ranks & idset.from_ids(rank for run in ranges for rank in run[: max(end - run.start, 0)])

@@ -118,20 +118,52 @@ class ResourceSet:
 
     def rerank(self) -> "ResourceSet":
         """The same resources with their ranks numbered from 0, as an instance inside them sees them."""
-        new_rank = {rank: index for index, rank in enumerate(idset.ids(self.ranks))}
+        return self._renumber({rank: index for index, rank in enumerate(idset.ids(self.ranks))}, self.hosts)
 
+    def reorder(self, hosts: Sequence[str]) -> "ResourceSet":
+        """The same resources, with rank N on the Nth of `hosts`. Hosts of one name keep their order."""
+        unplaced: dict[str, list[int]] = {}
+        for rank, host in reversed(self._host_of().items()):
+            unplaced.setdefault(host, []).append(rank)
+        new_rank = {}
+        for rank, host in enumerate(hosts):
+            if not unplaced.get(host):
+                raise FormatError(f"the R has {'too few ranks on' if host in unplaced else 'no host'} {host}")
+            new_rank[unplaced[host].pop()] = rank
+        if left := [host for host, ranks in unplaced.items() if ranks]:
+            raise FormatError(f"no rank is left for the R's {hostlist.compress(left)}")
+        return self._renumber(new_rank, hosts)
+
+    def find(self, targets: str, *, strict: bool = True) -> int:
+        """The ranks that an idset or a hostlist names. Unless `strict`, those not here are passed over."""
+        try:
+            ranges = idset.decode_ranges(targets)
+        except FormatError:
+            named, known = dict.fromkeys(hostlist.expand(targets)), set(self.hosts)
+            ranks = idset.from_ids(rank for rank, host in self._host_of().items() if host in named)
+            if strict and (unknown := hostlist.compress(host for host in named if host not in known)):
+                raise FormatError(f"invalid hosts: {unknown}; the hosts are {self.nodelist}") from None
+            return ranks
+        end = self.ranks.bit_length()
+        ranks = self.ranks & idset.from_ids(rank for run in ranges for rank in run[: max(end - run.start, 0)])
+        if strict and ranks.bit_count() != sum(run.stop - run.start for run in ranges):
+            raise FormatError(f"invalid ranks: {targets}; the ranks are {idset.encode(self.ranks)}")
+        return ranks
+
+    def replace(self, **changes: Any) -> "ResourceSet":
+        """A copy with other values for some of the constructor's arguments."""
+        return ResourceSet(
+            **{name: getattr(self, name) for name in self.__slots__ if name != "ranks"} | changes
+        )
+
+    def _renumber(self, new_rank: Mapping[int, int], hosts: Sequence[str]) -> "ResourceSet":
         def renumbered(mask: int) -> int:
             return idset.from_ids(new_rank[rank] for rank in idset.ids(mask & self.ranks))
 
-        return ResourceSet(
-            [Group(renumbered(group.ranks), group.cores, group.gpus) for group in self.groups],
-            self.hosts,
+        return self.replace(
+            groups=[Group(renumbered(group.ranks), group.cores, group.gpus) for group in self.groups],
+            hosts=hosts,
             properties={name: renumbered(ranks) for name, ranks in self.properties.items()},
-            starttime=self.starttime,
-            expiration=self.expiration,
-            nslots=self.nslots,
-            scheduling=self.scheduling,
-            attributes=self.attributes,
         )
 
     def __or__(self, other: "ResourceSet") -> "ResourceSet":

@@ -12,6 +12,7 @@ from pureflux.formats import document, idset, shape
 from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.graph import cluster
+from pureflux.instance import resource_config
 from pureflux.instance.config import FakeResources
 from pureflux.instance.plan import Plan
 from pureflux.platform.discovery import Machine, discover
@@ -41,6 +42,8 @@ def inventory(plan: Plan, network: Network, descriptions: Mapping[str, int]) -> 
     fake = plan.config.fake_resources
     if plan.cluster is not None and fake:
         raise FormatError("give either --cluster or fake-resources, not both")
+    if configured := _configured(plan, network):
+        return configured
     if plan.cluster is not None:
         return _described(plan.cluster)
     if fake:
@@ -49,10 +52,20 @@ def inventory(plan: Plan, network: Network, descriptions: Mapping[str, int]) -> 
     ranks = range(network.topology.size)
     if missing := idset.from_ids(rank for rank in ranks if rank not in by_rank):
         hosts = network.hostlist(missing)
-        raise FormatError(f"the resources of {hosts} are unknown until they join; raise broker.quorum")
+        raise FormatError(
+            f"the resources of {hosts} are unknown until they join; "
+            "raise broker.quorum, or describe them in resource.config"
+        )
     alike = itertools.groupby(by_rank[rank] for rank in ranks)
     nodes = [json.loads(text) | {"count": len(list(run))} for text, run in alike]
     return cluster.inventory(nodes, [network.hosts[rank] for rank in ranks])
+
+
+def _configured(plan: Plan, network: Network) -> ResourceSet | None:
+    section = plan.config.resource
+    if section.describes_hosts and (plan.cluster is not None or plan.config.fake_resources):
+        raise FormatError("a pretend cluster takes no resource.config or resource.path; choose one")
+    return resource_config.declared(section, [host for _, host in sorted(network.hosts.items())])
 
 
 def _described(text: str) -> ResourceSet:

@@ -20,9 +20,7 @@ def cpus_of(tasks: Sequence[Placement], affinity: Affinity, node: NodeConfig) ->
         return [frozenset(idset.ids(mask)) for mask in masks]
     masks = _shared_out([(task.nodeid, task.cores) for task in tasks], affinity)
     if max(masks) >> len(core_cpus):
-        raise FormatError(
-            f"R names core {max(masks).bit_length() - 1}, but the node has {len(core_cpus)} cores"
-        )
+        return [None] * len(tasks)  # the configuration has promised more than there is, unverified
     sets = {
         mask: frozenset(cpu for core in idset.ids(mask) for cpu in core_cpus[core]) for mask in set(masks)
     }
@@ -35,7 +33,7 @@ def gpus_of(tasks: Sequence[Placement], affinity: Affinity, node: NodeConfig) ->
         ours = None if node.gpus is None else (1 << len(node.gpus)) - 1
         return _mapped(tasks, affinity, ours, "gpu-affinity", "GPUs")
     masks = _shared_out([(task.nodeid, task.gpus) for task in tasks], affinity)
-    if node.gpus is not None and max(masks) >> len(node.gpus):
+    if node.gpus and max(masks) >> len(node.gpus):
         raise FormatError(
             f"R names GPU {max(masks).bit_length() - 1}, but the node has {len(node.gpus)} GPUs"
         )
@@ -44,7 +42,7 @@ def gpus_of(tasks: Sequence[Placement], affinity: Affinity, node: NodeConfig) ->
 
 def gpu_variables(gpus: int, node: NodeConfig) -> dict[str, str | None]:
     """The variables that show a task these GPUs and no others. None unsets one."""
-    chosen = [("nvidia", str(gpu)) if node.gpus is None else node.gpus[gpu] for gpu in idset.ids(gpus)]
+    chosen = [node.gpus[gpu] if node.gpus else ("nvidia", str(gpu)) for gpu in idset.ids(gpus)]
     vendors = {vendor for vendor, _ in node.gpus or ()}
     nvidia = [name for vendor, name in chosen if vendor == "nvidia"]
     variables: dict[str, str | None] = {

@@ -35,7 +35,7 @@ class Selection:
             ranks &= functools.reduce(operator.or_, self.queues.values())
         if options.include is not None:
             try:
-                ranks &= resources.target_ranks(usage.all, options.include)
+                ranks &= usage.all.find(options.include, strict=False)
             except FormatError as error:
                 raise CommandError(f"--include: {error}") from None
         self.by_state = {state: resources.in_state(usage, state) for state in options.states.split(",")}
