@@ -46,10 +46,9 @@ class Lifecycle:
             if self._starting and self.state in ("join", "quorum"):
                 self._starting.cancel()
 
-    def signalled(self, signum: int, *, from_terminal: bool = False) -> None:
+    def signalled(self, signum: int, *, program_got_it: bool = False) -> None:
         if self._program:
-            # The terminal signals the whole process group, but sends a hang-up only to the session's leader.
-            if not from_terminal or signum == signal.SIGHUP:
+            if not program_got_it or (signum == signal.SIGTERM and self._program.interactive):
                 self._program.signal(signum)
         elif signum == signal.SIGTERM or (
             signum in _ENDING_SIGNALS and (not self._rank or self._started_alone or self.state == "join")

@@ -57,7 +57,7 @@ class Program:
     def __init__(self, argv: list[str], environment: dict[str, str], reaper: Reaper) -> None:
         #: Its exit status, as a shell would report it.
         self.status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self._interactive = len(argv) == 1
+        self.interactive = len(argv) == 1
         executable = shutil.which(argv[0], path=environment.get("PATH")) or argv[0]
         ignored_by_python = signal.SIGPIPE, signal.SIGXFSZ
         self._pid = os.posix_spawnp(executable, argv, environment, setsigmask=(), setsigdef=ignored_by_python)
@@ -67,7 +67,7 @@ class Program:
         """Signal the program, and what it runs in the foreground, as the terminal would."""
         if self.status.done():
             return
-        if self._interactive and signum == signal.SIGTERM:
+        if self.interactive and signum == signal.SIGTERM:
             signum = signal.SIGHUP  # an interactive shell ignores SIGTERM
         for pid in (self._pid, *processes.descendants(self._pid)):
             with contextlib.suppress(ProcessLookupError, PermissionError):

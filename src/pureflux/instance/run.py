@@ -60,10 +60,10 @@ class _Broker:
         alone = self._network.method == "config" and not self._plan.test_hosts
         life, reaper = Lifecycle(self._network.rank, started_alone=alone), Reaper(loop)
 
-        def pass_to_loop(signum: int, from_terminal: bool) -> None:
+        def pass_to_loop(signum: int, children_got_it: bool) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(
-                    functools.partial(life.signalled, signum, from_terminal=from_terminal)
+                    functools.partial(life.signalled, signum, program_got_it=children_got_it)
                 )
 
         receive_signals(_HANDLED_SIGNALS, pass_to_loop)

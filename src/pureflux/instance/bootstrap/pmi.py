@@ -129,8 +129,13 @@ def _exchange(client: PmiClient, found: Network, config: Config, environment: Ma
         local = not config.tbon.prefertcp and all(
             cards[child].locality == ours.locality for child in children
         )
-        endpoint = common.new_local_endpoint() if local else common.new_tcp_endpoint(config.tbon, environment)
-        client.put(f"flux.endpoint.{rank}", transport.bind(endpoint).encode())
+        try:
+            endpoint = transport.bind(
+                common.new_local_endpoint() if local else common.new_tcp_endpoint(config.tbon, environment)
+            )
+        except OSError as error:
+            raise OSError(error.errno, f"{found.name(rank)}: {error.strerror}") from None
+        client.put(f"flux.endpoint.{rank}", endpoint.encode())
     if parent is None:
         found.share, *others = sharing.decide([card.seat for card in cards.values()], environment)
         for peer, share in enumerate(others, 1):
