@@ -140,6 +140,9 @@ def main() -> None:
     settings = msgspec.convert(json.loads(sys.argv[-1]), wire.AgentSettings)
     spawning.reset_signals()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Slurm sends a step's warning signal to all its processes. Tasks do not inherit a handler.
+    for warning in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(warning, lambda signum, frame: None)
     processes.become_subreaper()
     os.chdir("/")
     gc.freeze()
