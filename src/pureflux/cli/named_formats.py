@@ -1,13 +1,16 @@
 """The value of --format: a format string, or the name of a built-in or configured one."""
 
+import contextlib
 import os
-from collections.abc import Mapping
-from typing import Any, Final
+from collections.abc import Iterator, Mapping
+from typing import Any, Final, TypeVar
 
 import msgspec
 
 from pureflux.cli.parsing import CommandError
 from pureflux.cli.text import printable
+
+T = TypeVar("T")
 
 _EXTENSIONS: Final = ("json", "toml", "yaml")
 
@@ -47,20 +50,40 @@ def choose_format(choice: str | None, command: str, built_in: Mapping[str, Named
     return None
 
 
+def configured_value(command: str, key: str, kind: type[T]) -> T | None:
+    """Another setting from the files that name the command's formats."""
+    tool, _, section = command.partition(" ")
+    value = None
+    for path in _configuration_files(f"flux-{tool}"):
+        with _reading(path):
+            if key in (table := _section(path, section)):
+                value = msgspec.convert(table[key], kind)
+    return value
+
+
 def _configured(tool: str, section: str, built_in: Mapping[str, NamedFormat]) -> dict[str, NamedFormat]:
     formats: dict[str, NamedFormat] = {}
     for path in _configuration_files(tool):
-        try:
-            table = msgspec.convert(_load(path) or {}, dict[str, Any])
-            if section:
-                table = msgspec.convert(table.get(section, {}), dict[str, Any])
+        with _reading(path):
+            table = _section(path, section)
             for name, entry in msgspec.convert(table.get("formats", {}), dict[str, Any]).items():
                 if name in built_in:
                     raise ValueError(f"{name} is a built-in format; give yours another name")
                 formats[name] = msgspec.convert(entry, NamedFormat)
-        except (ValueError, RecursionError, msgspec.MsgspecError) as error:
-            raise CommandError(printable(f"{path}: {error}")) from None
     return formats
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise CommandError(printable(f"{path}: {error}")) from None
+
+
+def _section(path: str, section: str) -> dict[str, Any]:
+    table = msgspec.convert(_load(path) or {}, dict[str, Any])
+    return msgspec.convert(table.get(section, {}), dict[str, Any]) if section else table
 
 
 def _configuration_files(tool: str) -> list[str]:

@@ -37,7 +37,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def command_table(commands: Mapping[str, str]) -> str:
-    return "".join(f"  {name:<13}{summary}\n" for name, summary in commands.items())
+    width = max(12, *map(len, commands))
+    return "".join(f"  {name:<{width}} {summary}\n" for name, summary in commands.items())
 
 
 def dispatch(prog: str, package: str, commands: Mapping[str, str], argv: list[str]) -> int:

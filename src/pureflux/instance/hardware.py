@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pureflux.broker.log import Level, Log
+from pureflux.broker.membership import Membership
 from pureflux.broker.overlay import Network
 from pureflux.formats import document, idset, shape
 from pureflux.formats.errors import FormatError
@@ -15,7 +16,9 @@ from pureflux.graph import cluster
 from pureflux.instance import resource_config
 from pureflux.instance.config import FakeResources
 from pureflux.instance.plan import Plan
+from pureflux.instance.verification import Verifier
 from pureflux.platform.discovery import Machine, discover
+from pureflux.sched.inventory import Definition
 
 
 def hostname() -> str:
@@ -59,6 +62,19 @@ def inventory(plan: Plan, network: Network, descriptions: Mapping[str, int]) -> 
     alike = itertools.groupby(by_rank[rank] for rank in ranks)
     nodes = [json.loads(text) | {"count": len(list(run))} for text, run in alike]
     return cluster.inventory(nodes, [network.hosts[rank] for rank in ranks])
+
+
+def definition(plan: Plan, network: Network, membership: Membership, resources: ResourceSet) -> Definition:
+    """An inventory, with what the resource service needs to know about it."""
+    section = plan.config.resource
+    pretend = plan.cluster is not None or bool(plan.config.fake_resources)
+    return Definition(
+        resources,
+        method="configuration" if pretend or section.describes_hosts else "dynamic-discovery",
+        excluded=resource_config.excluded(section, resources),
+        always_online=pretend or network.topology.size == 1,
+        verify=Verifier(section, resources, membership) if section.describes_hosts else None,
+    )
 
 
 def _configured(plan: Plan, network: Network) -> ResourceSet | None:

@@ -14,7 +14,6 @@ from pureflux.broker.log import Level, Log
 from pureflux.broker.overlay import Network, Overlay
 from pureflux.broker.router import Router
 from pureflux.formats import duration
-from pureflux.formats.resource_set import ResourceSet
 from pureflux.instance import facts, hardware
 from pureflux.instance.config import Config
 from pureflux.instance.directories import Directories
@@ -27,7 +26,7 @@ from pureflux.jobs.manager import JobManager
 from pureflux.launch.config import NodeConfig
 from pureflux.launch.service import ExecService
 from pureflux.platform.discovery import Machine
-from pureflux.sched.inventory import Inventory
+from pureflux.sched.inventory import Definition, Inventory
 from pureflux.sched.scheduler import Scheduler
 from pureflux.store.journal import Journal
 from pureflux.store.kvs import KeyValueStore
@@ -79,7 +78,8 @@ async def running(
             await _quorum(router, network, config)
             resources = hardware.inventory(plan, network, router.membership.descriptions)
             resources = resources.ending_by(network.share.expiration)
-            await _load_leader(stack, router, directories, node, resources)
+            definition = hardware.definition(plan, network, router.membership, resources)
+            await _load_leader(stack, router, directories, node, definition)
         yield
 
 
@@ -88,7 +88,7 @@ async def _load_leader(
     router: Router,
     directories: Directories,
     node: NodeConfig,
-    resources: ResourceSet,
+    definition: Definition,
 ) -> None:
     journal = Journal(
         directories.database,
@@ -109,7 +109,7 @@ async def _load_leader(
     stack.push_async_callback(execution.stop)
     await execution.start()
 
-    stack.callback(Inventory(router, resources).close)
+    stack.callback(Inventory(router, kvs, definition).close)
     scheduler = Scheduler(router)
     stack.callback(scheduler.close)
     await scheduler.start()
@@ -118,7 +118,7 @@ async def _load_leader(
     ingest = Ingest(router, records)
     stack.callback(ingest.close)
     stack.push_async_callback(ingest.stop)
-    router.log.write(Level.INFO, "broker", f"ready, with {resources.summary()}")
+    router.log.write(Level.INFO, "broker", f"ready, with {definition.resources.summary()}")
 
 
 async def _quorum(router: Router, network: Network, config: Config) -> None:

@@ -1,8 +1,8 @@
 """Payloads of the resource inventory (RFC 28)."""
 
-from typing import Any
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from pureflux.formats.resource_set import ResourceSet
 
@@ -25,6 +25,11 @@ class Usage(Struct, frozen=True):
     down: ResourceSet
 
 
+class Drain(Struct, frozen=True):
+    timestamp: float
+    reason: str = ""
+
+
 class RankStatus(Struct, frozen=True):
     """The reply to resource.status: the whole inventory, and idsets of its ranks."""
 
@@ -33,4 +38,20 @@ class RankStatus(Struct, frozen=True):
     offline: str = ""
     exclude: str = ""
     torpid: str = ""
-    drain: dict[str, Any] = {}
+    drain: dict[str, Drain] = {}
+
+
+class DrainRequest(Struct, frozen=True, omit_defaults=True):
+    """resource.drain and resource.undrain. With no `mode`, a node that is already so is an error."""
+
+    #: Ranks or hosts.
+    targets: str
+    reason: str | None = None
+    mode: Literal["update", "overwrite", "force-overwrite"] | None = None
+
+
+class PropertyChange(Struct, frozen=True):
+    """resource.add-property and resource.remove-property"""
+
+    targets: str
+    properties: Annotated[list[str], Meta(min_length=1)]

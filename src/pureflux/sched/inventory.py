@@ -1,25 +1,66 @@
-"""The resource service, which lends the instance's resources to one scheduler at a time (RFC 28)."""
+"""The resource service: it knows which nodes can be used, and lends them to one scheduler (RFC 28)."""
 
+import contextlib
 import errno
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+
+from msgspec import Struct
 
 from pureflux.broker.endpoint import Endpoint, method
+from pureflux.broker.log import Level
 from pureflux.broker.router import Router
-from pureflux.formats import idset
+from pureflux.formats import eventlog, idset
+from pureflux.formats.constraint import check_property_name
+from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.protocol.broker import Cancellation
+from pureflux.protocol.kvs import APPEND, PRIMARY_NAMESPACE, Operation, Val
 from pureflux.protocol.message import Message
-from pureflux.protocol.resources import Acquisition, RankStatus, Usage
+from pureflux.protocol.resources import Acquisition, DrainRequest, PropertyChange, RankStatus, Usage
+from pureflux.sched.availability import KEEP, NEW_REASON, NEW_REASON_AND_TIME, Availability
+from pureflux.store.kvs import KeyValueStore
+
+MAX_REASON_CHARACTERS: Final = 1024
+
+_EVENTLOG: Final = "resource.eventlog"
+_OVERWRITE: Final = {"overwrite": NEW_REASON, "force-overwrite": NEW_REASON_AND_TIME}
+
+
+class Definition(Struct, frozen=True):
+    resources: ResourceSet
+    #: Where they came from, in RFC 44's words.
+    method: str = "configuration"
+    excluded: int = 0
+    #: As pretend nodes are, which have no brokers of their own.
+    always_online: bool = False
+    #: Given ranks that have joined, it says what is wrong with their hardware, with the ranks of each fault.
+    verify: Callable[[int], dict[str, int]] | None = None
 
 
 class Inventory:
-    def __init__(self, router: Router, resources: ResourceSet) -> None:
-        self._resources = resources
+    def __init__(self, router: Router, kvs: KeyValueStore, definition: Definition) -> None:
+        self._membership = router.membership
+        self._kvs = kvs
+        self._definition = definition
+        self._state = Availability(definition.resources)
         self._acquisition: Message | None = None
+        #: The ranks that the scheduler believes to be up.
+        self._lent = 0
         self._endpoint = Endpoint(router, "resource")
         self._endpoint.on_disconnect.append(self._disconnected)
+        self._replay()
+        self._store_inventory()
+        self._post("resource-define", {"method": definition.method})
+        if both := self._state.drained & definition.excluded:
+            self._post("undrain", self._context(both, "excluded", KEEP))
+        self._membership_changed(self._membership.online, 0)
+        self._membership.watchers.append(self._membership_changed)
         self._endpoint.serve(self)
 
     def close(self) -> None:
+        self._membership.watchers.remove(self._membership_changed)
         self._end_acquisition(errno.ENOSYS, "resource is shutting down")
         self._endpoint.close()
 
@@ -30,7 +71,13 @@ class Inventory:
         if self._acquisition:
             raise OSError(errno.EBUSY, "another scheduler has acquired the resources")
         self._acquisition = request
-        self._endpoint.respond(request, Acquisition(self._resources, up=idset.encode(self._resources.ranks)))
+        self._lent = self._up()
+        resources = self._resources()
+        if self._definition.excluded:
+            resources = resources.restrict(~self._definition.excluded).replace(
+                scheduling=resources.scheduling
+            )
+        self._endpoint.respond(request, Acquisition(resources, up=idset.encode(self._lent)))
 
     @method("resource.acquire-cancel", manual=True)
     def cancel_acquisition(self, request: Message, payload: Cancellation) -> None:
@@ -44,7 +91,120 @@ class Inventory:
 
     @method("resource.status")
     def rank_status(self, request: Message) -> RankStatus:
-        return RankStatus(self._resources, online=idset.encode(self._resources.ranks))
+        resources, online = self._resources(), self._online()
+        return RankStatus(
+            resources,
+            online=idset.encode(online),
+            offline=idset.encode(resources.ranks & ~online),
+            exclude=idset.encode(self._definition.excluded),
+            drain=self._state.drains(),
+        )
+
+    @method("resource.drain")
+    def drain(self, request: Message, payload: DrainRequest) -> Awaitable[None]:
+        ranks = self._find(payload.targets)
+        drained = 0 if payload.mode else ranks & self._state.drained
+        excluded = ranks & self._definition.excluded
+        if drained or excluded:
+            faults = " or ".join(["already drained"] * bool(drained) + ["excluded"] * bool(excluded))
+            raise OSError(errno.EEXIST if drained else errno.EINVAL, f"{_named(drained | excluded)} {faults}")
+        self._post("drain", self._context(ranks, payload.reason, _OVERWRITE.get(payload.mode or "", KEEP)))
+        return self._kvs.journal.acknowledge(None)
+
+    @method("resource.undrain")
+    def undrain(self, request: Message, payload: DrainRequest) -> Awaitable[None]:
+        ranks = self._find(payload.targets)
+        if not payload.mode and (working := ranks & ~self._state.drained):
+            raise OSError(errno.EINVAL, f"{_named(working)} not drained")
+        self._post("undrain", self._context(ranks, payload.reason, _OVERWRITE.get(payload.mode or "", KEEP)))
+        return self._kvs.journal.acknowledge(None)
+
+    @method("resource.add-property")
+    def add_property(self, request: Message, payload: PropertyChange) -> Awaitable[None]:
+        change = self._change_properties("property-add", payload)
+        self._tell_scheduler(Acquisition(property_add=change) if change else None)
+        return self._kvs.journal.acknowledge(None)
+
+    @method("resource.remove-property")
+    def remove_property(self, request: Message, payload: PropertyChange) -> Awaitable[None]:
+        for name in payload.properties:
+            if name not in self._state.properties:
+                raise OSError(errno.ENOENT, f"no node has the property {name!r}")
+        change = self._change_properties("property-remove", payload)
+        self._tell_scheduler(Acquisition(property_remove=change) if change else None)
+        return self._kvs.journal.acknowledge(None)
+
+    def _change_properties(self, event: str, payload: PropertyChange) -> dict[str, str]:
+        """Return the change as the scheduler is to hear of it."""
+        ranks = self._find(payload.targets)
+        for name in payload.properties:
+            check_property_name(name)
+        self._post(event, self._state.targets(ranks) | {"properties": payload.properties})
+        self._store_inventory()
+        included = ranks & ~self._definition.excluded
+        return dict.fromkeys(payload.properties, idset.encode(included)) if included else {}
+
+    def _resources(self) -> ResourceSet:
+        return self._definition.resources.replace(properties=dict(self._state.properties))
+
+    def _online(self) -> int:
+        ranks = self._definition.resources.ranks
+        return ranks if self._definition.always_online else ranks & self._membership.online
+
+    def _up(self) -> int:
+        return self._online() & ~self._state.drained & ~self._definition.excluded
+
+    def _find(self, targets: str) -> int:
+        if not (ranks := self._definition.resources.find(targets)):
+            raise FormatError("no targets are named; give ranks, as in 0-3, or hosts")
+        return ranks
+
+    def _context(self, ranks: int, reason: str | None, overwrite: int) -> dict[str, Any]:
+        why = {"reason": reason[:MAX_REASON_CHARACTERS]} if reason else {}
+        return self._state.targets(ranks) | why | {"overwrite": overwrite}
+
+    def _membership_changed(self, arrived: int, departed: int) -> None:
+        verify, unchecked = self._definition.verify, arrived & self._up()
+        for reason, ranks in (verify(unchecked) if verify and unchecked else {}).items():
+            context = self._context(ranks, reason, KEEP)
+            self._endpoint.log(Level.ERR, f"draining {context['nodelist']}: {reason}")
+            # A store that is failing has said so. The node must get no jobs all the same.
+            with contextlib.suppress(OSError):
+                self._post("drain", context)
+            self._state.apply(eventlog.Event(time.time(), "drain", context))
+        self._update_scheduler()
+
+    def _replay(self) -> None:
+        try:
+            stored = self._kvs.lookup(PRIMARY_NAMESPACE, _EVENTLOG, 0)
+        except FileNotFoundError:
+            return
+        for number, line in enumerate(stored.data.splitlines() if isinstance(stored, Val) else (), 1):
+            try:
+                self._state.apply(eventlog.decode_event(line))
+            except FormatError as error:
+                self._endpoint.log(Level.WARNING, f"passed over line {number} of {_EVENTLOG}: {error}")
+
+    def _store_inventory(self) -> None:
+        self._kvs.commit(PRIMARY_NAMESPACE, [Operation("resource.R", 0, Val(self._resources().encode()))])
+
+    def _post(self, name: str, context: dict[str, Any]) -> None:
+        now = time.time()
+        entry = Val(eventlog.encode(now, name, context))
+        self._kvs.commit(PRIMARY_NAMESPACE, [Operation(_EVENTLOG, APPEND, entry)])
+        self._state.apply(eventlog.Event(now, name, context))
+        self._update_scheduler()
+
+    def _update_scheduler(self) -> None:
+        before, now = self._lent, self._up()
+        if now != before:
+            self._lent = now
+            up, down = idset.encode(now & ~before), idset.encode(before & ~now)
+            self._tell_scheduler(Acquisition(up=up or None, down=down or None))
+
+    def _tell_scheduler(self, change: Acquisition | None) -> None:
+        if self._acquisition and change:
+            self._endpoint.respond(self._acquisition, change)
 
     def _end_acquisition(self, errnum: int, text: str | None = None) -> None:
         if self._acquisition:
@@ -54,3 +214,7 @@ class Inventory:
     def _disconnected(self, sender: str) -> None:
         if self._acquisition and self._acquisition.sender == sender:
             self._acquisition = None
+
+
+def _named(ranks: int) -> str:
+    return f"rank{'s' * (ranks.bit_count() > 1)} {idset.encode(ranks)}"

@@ -8,6 +8,11 @@ COMMANDS: Final = {
     "list": "list resources by state",
     "info": "count nodes, cores and GPUs",
     "R": "print resources as R (RFC 20)",
+    "status": "list nodes as available, drained, excluded or offline",
+    "drain": "keep new jobs off nodes, or list those that are drained",
+    "undrain": "let drained nodes have jobs again",
+    "add-property": "give nodes properties",
+    "remove-property": "take properties from nodes",
 }
 
 

@@ -1,13 +1,13 @@
 """flux resource list"""
 
 import argparse
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from msgspec import Struct
 
-from pureflux.cli.named_formats import NamedFormat, choose_format
-from pureflux.cli.resource.selection import Selection, selecting_parser
+from pureflux.cli.named_formats import NamedFormat, choose_format, configured_value
+from pureflux.cli.resource.selection import Selection, add_layout, merged, selecting_parser
 from pureflux.cli.table import Field, Table
 from pureflux.formats import idset
 from pureflux.formats.resource_set import ResourceSet
@@ -18,8 +18,13 @@ _FORMATS: Final = {
     "default": NamedFormat(_COLUMNS + " {nodelist}", "Counts and hosts"),
     "rlist": NamedFormat(_COLUMNS + " {rlist}", "Counts, and the cores and GPUs of each rank"),
 }
-_LABELS: Final = {"state": "STATE", "queue": "QUEUE", "properties": "PROPERTIES", "propertiesx": "PROPERTIES"}
-_FIELDS: Final[Mapping[str, Field | str]] = {
+_LABELS: Final = {
+    "state": Field("STATE"),
+    "queue": Field("QUEUE"),
+    "properties": Field("PROPERTIES"),
+    "propertiesx": Field("PROPERTIES"),
+}
+_FIELDS: Final = {
     **_LABELS,
     "nnodes": Field("NNODES", lambda row: row.resources.nnodes),
     "ncores": Field("NCORES", lambda row: row.resources.ncores),
@@ -47,30 +52,31 @@ def main(argv: list[str]) -> int:
         skip_empty = options.include is not None if options.skip_empty is None else options.skip_empty
         with Connection() as connection:
             selection = Selection(connection, options)
-        rows = [row for row in _rows(selection) if row.resources.ranks or not skip_empty]
-        table.print(table.sorted(_merged(rows, table.names)), header=not options.no_header)
+        hidden = [] if options.queue else configured_value("resource list", "hidden-queues", list[str]) or []
+        rows = [row for row in _rows(selection, hidden) if row.resources.ranks or not skip_empty]
+        table.print(table.sorted(merged(rows, table, _LABELS)), header=not options.no_header)
     return 0
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = selecting_parser("list", "List the instance's resources by state.", "free,allocated,down")
-    parser.add_argument("-o", "--format", help="a format string, or a format's name (`help` lists them)")
-    parser.add_argument("-n", "--no-header", action="store_true", help="leave out the header")
+    add_layout(parser)
     parser.add_argument(
         "--skip-empty", action=argparse.BooleanOptionalAction, help="leave out empty lines, as -i does"
     )
     return parser.parse_args(argv)
 
 
-def _rows(selection: Selection) -> Iterator[_Row]:
+def _rows(selection: Selection, hidden_queues: list[str]) -> Iterator[_Row]:
     """A row for each state and each combination of properties."""
+    queues = {name: ranks for name, ranks in selection.queues.items() if name not in hidden_queues}
     for state, resources in selection.by_state.items():
         if not resources.ranks:
-            yield from (_Row(resources, state, queue) for queue in selection.queues or [""])
+            yield from (_Row(resources, state, queue) for queue in queues or [""])
         properties = dict(sorted(resources.properties.items()))
         for ranks in _alike(resources.ranks, properties.values()):
             names = [name for name, having in properties.items() if having & ranks]
-            queue = ",".join(name for name, members in selection.queues.items() if members & ranks)
+            queue = ",".join(name for name, members in queues.items() if members & ranks)
             others = [name for name in names if name not in selection.all_queues]
             yield _Row(resources.restrict(ranks), state, queue, ",".join(names), ",".join(others))
 
@@ -81,13 +87,3 @@ def _alike(ranks: int, properties: Iterable[int]) -> list[int]:
     for having in properties:
         parts = [half for part in parts for half in (part & having, part & ~having) if half]
     return sorted(parts, key=lambda part: idset.lowest(part, 1))
-
-
-def _merged(rows: Iterable[_Row], shown: set[str]) -> Iterable[_Row]:
-    """Join the rows that the format would not tell apart."""
-    merged: dict[tuple[str, ...], _Row] = {}
-    for row in rows:
-        first = merged.setdefault(tuple(getattr(row, name) for name in _LABELS if name in shown), row)
-        if first is not row:
-            first.resources |= row.resources
-    return merged.values()
