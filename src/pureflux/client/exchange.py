@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pureflux.formats import eventlog
 from pureflux.protocol import jobs
 from pureflux.protocol.connection import Connection
-from pureflux.protocol.message import RESPONSE, Message
+from pureflux.protocol.message import NODEID_ANY, RESPONSE, Message
 
 
 class Exchange:
@@ -16,10 +16,18 @@ class Exchange:
         self._waiting: dict[int, Callable[[Message], None]] = {}
 
     def request(
-        self, topic: str, payload: object, on_response: Callable[[Message], None], *, streaming: bool = False
-    ) -> None:
-        """Each response, errors too, goes to `on_response` during a later turn."""
-        self._waiting[self._connection.request(topic, payload, streaming=streaming)] = on_response
+        self,
+        topic: str,
+        payload: object,
+        on_response: Callable[[Message], None],
+        *,
+        streaming: bool = False,
+        nodeid: int = NODEID_ANY,
+    ) -> int:
+        """Each response, errors too, goes to `on_response` during a later turn. Return the matchtag."""
+        matchtag = self._connection.request(topic, payload, streaming=streaming, nodeid=nodeid)
+        self._waiting[matchtag] = on_response
+        return matchtag
 
     def watch_log(
         self, jobid: int, path: str, on_event: Callable[[eventlog.Event], None], on_end: Callable[[], None]

@@ -82,6 +82,12 @@ def descendants(pid: int) -> list[int]:
     return [process.pid for process in trees([pid])[1:]]
 
 
+def session_trees(session: int) -> list[Process]:
+    """This subreaper's children in a session, and all their descendants."""
+    children = map(describe, children_finder()(os.getpid()))
+    return trees(child.pid for child in children if child and child.session == session)
+
+
 def send_signal(pid: int, signum: int) -> None:
     """Signal a process, or the group -`pid`, if it is still there and ours to signal."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
