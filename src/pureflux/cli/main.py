@@ -14,24 +14,31 @@ COMMANDS: Final = {
     "run": "run a job, and show its output",
     "submit": "queue jobs, and print their IDs",
     "bulksubmit": "queue one job for each input",
+    "batch": "queue a script, to run in an instance of its own",
+    "alloc": "run a command or a shell in an instance of its own",
     "jobs": "list jobs",
     "cancel": "cancel jobs",
     "job": "inspect or change one job",
     "queue": "stop, start or wait for the queue",
-    "resource": "list resources and what is in use",
+    "resource": "list resources, and drain nodes",
+    "R": "make and combine resource sets",
     "hostlist": "expand, compress and combine lists of hosts",
     "kvs": "read and write the key-value store",
     "getattr": "print an attribute of the broker",
     "setattr": "set an attribute of the broker",
     "lsattr": "list the attributes of the broker",
+    "exec": "run a command on brokers' nodes, outside any job",
     "ping": "measure the round trip to a service",
     "dmesg": "print the broker's log",
     "uri": "print the URI of an instance",
+    "broker": "what batch and alloc run on each node; the same as start",
     "relay": "serve an ssh:// connection",
     "keygen": "make the certificate that a cluster's brokers share",
     "version": "print versions",
     "help": "list the commands, or explain one",
 }
+
+_LEVELS_UP: Final = {"-p": 1, "--parent": 1, "-r": float("inf"), "--root": float("inf")}
 
 
 def run(argv: list[str]) -> int:
@@ -40,9 +47,23 @@ def run(argv: list[str]) -> int:
     return dispatch("flux", "pureflux.cli", COMMANDS, argv)
 
 
+def _ascend(levels: float) -> None:
+    """Make an enclosing instance the one that the command talks to."""
+    from pureflux.client import uri
+
+    while levels > 0 and (parent := uri.parent_of(os.environ.get("FLUX_URI", ""))):
+        os.environ["FLUX_URI"], os.environ["FLUX_KVS_NAMESPACE"] = parent
+        levels -= 1
+
+
 def main() -> int:
     argv = sys.argv[1:]
+    levels = 0.0
+    while argv and argv[0] in _LEVELS_UP:
+        levels += _LEVELS_UP[argv.pop(0)]
     try:
+        if levels and argv:
+            _ascend(levels)
         status = run(argv)
         if sys.stdout:
             sys.stdout.flush()

@@ -2,11 +2,13 @@
 
 import contextlib
 import signal
+from argparse import Namespace
 
 from pureflux.cli.submission import build, options, signals
 from pureflux.cli.submission.attachment import View, attach
-from pureflux.cli.submission.streams import STDOUT, Terminal, occupy_closed_streams, write_all
-from pureflux.client.submit import submit
+from pureflux.cli.submission.streams import occupy_closed_streams
+from pureflux.client.submit import Terms, submit
+from pureflux.formats.jobspec import Jobspec
 from pureflux.protocol.connection import Connection
 
 DESCRIPTION = """Run a job, show its output, and exit with its exit code.
@@ -19,12 +21,11 @@ def main(argv: list[str]) -> int:
     given = options.parse(options.job_parser("flux run", DESCRIPTION), argv)
     terms = options.terms(given.urgency, given.flags)
     jobspec, warnings = build.build(given)
-    for warning in warnings:
-        Terminal().say(f"flux-run: warning: {warning}")
-    if given.dry_run:
-        write_all(STDOUT, jobspec.encode() + b"\n")
-        return 0
+    build.preview("flux-run", given, jobspec, warnings)
+    return 0 if given.dry_run else run_attached(given, jobspec, terms)
 
+
+def run_attached(given: Namespace, jobspec: Jobspec, terms: Terms) -> int:
     stdin_ranks = build.input_ranks(given.input)
     view = View(
         show_id=given.verbose >= 1 and not given.quiet,

@@ -19,8 +19,8 @@ _CONFIGURED = ("tbon.", "broker.")
 _MOST_TEST_BROKERS = 4096
 
 
-def main(argv: list[str]) -> int:
-    options = _parser().parse_args(argv)
+def main(argv: list[str], prog: str = "flux start") -> int:
+    options = _parser(prog).parse_args(argv)
     attributes = dict(map(_attribute, options.setattr))
     configured = [
         f"{name}={attributes.pop(name)}" for name in list(attributes) if name.startswith(_CONFIGURED)
@@ -47,9 +47,9 @@ def main(argv: list[str]) -> int:
     return run.run(plan)
 
 
-def _parser() -> Parser:
+def _parser(prog: str) -> Parser:
     description = "Start an instance, run COMMAND (or a shell) in it, and exit with its status."
-    parser = Parser("flux start", description, epilog=_EXAMPLES, usage_status=1)
+    parser = Parser(prog, description, epilog=_EXAMPLES, usage_status=1)
     add = parser.add_argument
     add("-S", "--setattr", metavar="ATTR=VAL", action="append", default=[], help="set a broker attribute")
     add("-c", "--config-path", metavar="PATH", help="read a TOML or JSON file, or a folder of *.toml")

@@ -1,5 +1,6 @@
 """Reads a job's record through the job-info service (RFC 41)."""
 
+import contextlib
 import errno
 import time
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from typing import Any
 
 from pureflux.formats import eventlog
 from pureflux.formats.eventlog import Event
+from pureflux.formats.taskmap import TaskMap
 from pureflux.protocol.connection import Connection
 from pureflux.protocol.jobs import LOOKUP_CURRENT, WATCH_WAITCREATE, EventlogWatch, Lookup, WatchedEvent
 
@@ -34,3 +36,12 @@ def watch_events(
         if response.number == errno.ENODATA:
             return
         yield eventlog.decode_event(response.result(WatchedEvent).event)
+
+
+def taskmap(connection: Connection, id: int, *, timeout: float | None = None) -> TaskMap | None:
+    """Wait for the tasks of a job that has its resources, and return their map. None if they never start."""
+    with contextlib.suppress(FileNotFoundError):
+        for event in watch_events(connection, id, "guest.exec.eventlog", timeout=timeout):
+            if event.name == "shell.start" and event.context and "taskmap" in event.context:
+                return TaskMap.from_document(event.context["taskmap"])
+    return None

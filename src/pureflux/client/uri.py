@@ -4,8 +4,9 @@ import errno
 import os
 from typing import Final
 
+from pureflux.client import records
 from pureflux.client.attributes import get_attribute
-from pureflux.formats import fluid
+from pureflux.formats import eventlog, fluid
 from pureflux.formats.errors import FormatError, shown
 from pureflux.protocol.connection import LOCAL_SCHEME, SSH_SCHEME, Connection
 
@@ -68,9 +69,6 @@ def parent_of(uri: str) -> tuple[str, str] | None:
 
 def posted_uri(connection: Connection, id: int, name: str, *, wait: bool) -> str:
     """The URI that a running job has posted as a memo. `name` is the job in messages."""
-    from pureflux.client import records
-    from pureflux.formats import eventlog
-
     uri = None
     try:
         past = eventlog.decode(records.read_key(connection, id, "eventlog").encode())
@@ -78,10 +76,9 @@ def posted_uri(connection: Connection, id: int, name: str, *, wait: bool) -> str
         raise OSError(errno.ENOENT, f"jobid {name} not found") from None
     names = {event.name for event in past}
     if not names & {"finish", "clean"}:
-        uri = next(filter(None, (_uri_in(event.name, event.context) for event in reversed(past))), None)
+        uri = next(filter(None, map(_uri_in, reversed(past))), None)
         if wait and not uri:
-            events = records.watch_events(connection, id)
-            uri = next(filter(None, (_uri_in(event.name, event.context) for event in events)), None)
+            uri = await_posted(connection, id)
         elif not uri and "alloc" in names:
             raise OSError(errno.ENOENT, f"URI not found for job {name}: it has not started an instance")
     if not uri:
@@ -89,8 +86,13 @@ def posted_uri(connection: Connection, id: int, name: str, *, wait: bool) -> str
     return uri
 
 
-def _uri_in(event: str, context: dict[str, object] | None) -> str | None:
-    uri = context.get("uri") if event == "memo" and context else None
+def await_posted(connection: Connection, id: int) -> str | None:
+    """None if the job ends without having posted a URI."""
+    return next(filter(None, map(_uri_in, records.watch_events(connection, id))), None)
+
+
+def _uri_in(event: eventlog.Event) -> str | None:
+    uri = event.context.get("uri") if event.name == "memo" and event.context else None
     return uri if isinstance(uri, str) else None
 
 

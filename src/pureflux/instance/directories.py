@@ -34,14 +34,24 @@ class Directories(Struct, frozen=True):
 
 
 @contextlib.contextmanager
-def prepared(statedir: str | None, rank: int, local_uri: str | None = None) -> Iterator[Directories]:
-    """Make the folders, lock the state directory, and afterwards remove what is temporary."""
+def prepared(
+    statedir: str | None, rank: int, local_uri: str | None = None, job_tmpdir: str | None = None
+) -> Iterator[Directories]:
+    """Make the folders, lock the state directory, and afterwards remove what is temporary.
+
+    With no state to keep, all lies in `job_tmpdir`, which the enclosing instance removes even after SIGKILL.
+    """
+    within = None if statedir else job_tmpdir
     with contextlib.ExitStack() as stack:
         state = stack.enter_context(_locked(Path(statedir).absolute())) if statedir else None
-        rundir = stack.enter_context(_temporary(state and state / "rundir", None))
+        rundir = stack.enter_context(_temporary(state and state / "rundir", within))
         socket = rundir / f"local-{rank}"
         if local_uri:
             socket = stack.enter_context(_claimed(local_uri))
+        elif within and len(os.fsencode(socket)) > _LONGEST_SOCKET_PATH:
+            folder = os.open(rundir, os.O_PATH)
+            stack.callback(os.close, folder)
+            socket = Path(f"/proc/{os.getpid()}/fd/{folder}", socket.name)
         elif len(os.fsencode(socket)) > _LONGEST_SOCKET_PATH:
             socket = (
                 stack.enter_context(_temporary(state and state / "socketdir", _SHORT_TMPDIR)) / socket.name

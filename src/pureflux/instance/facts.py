@@ -44,6 +44,7 @@ def attributes(plan: Plan, network: Network, directories: Directories) -> Attrib
         "tbon.connect_timeout": config.tbon.connect_timeout,
         "tbon.tcp_user_timeout": config.tbon.tcp_user_timeout,
     }
+    facts.update(plan.enclosing.attributes if plan.enclosing else {})
     defined = Attributes()
     for name, value in facts.items():
         if value is not None:

@@ -26,8 +26,8 @@ def hostname() -> str:
 
 
 def this_machine(plan: Plan, network: Network, environment: Mapping[str, str], log: Log) -> Machine | None:
-    """None on a pretend cluster."""
-    if plan.cluster is not None or plan.config.fake_resources:
+    """None on a pretend cluster, and where the enclosing instance says what there is."""
+    if plan.cluster is not None or plan.config.fake_resources or plan.inherited:
         return None
     machine = network.share.part_of(discover(environment))
     for warning in machine.warnings:
@@ -47,6 +47,8 @@ def inventory(plan: Plan, network: Network, descriptions: Mapping[str, int]) -> 
         raise FormatError("give either --cluster or fake-resources, not both")
     if configured := _configured(plan, network):
         return configured
+    if plan.inherited and plan.inherited.resources:
+        return plan.inherited.resources
     if plan.cluster is not None:
         return _described(plan.cluster)
     if fake:

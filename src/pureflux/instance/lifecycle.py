@@ -4,7 +4,7 @@ import asyncio
 import errno
 import signal
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Final, Literal
 
 from pureflux.broker.endpoint import method
@@ -29,6 +29,8 @@ class Lifecycle:
         self._program: Program | None = None
         self._starting = asyncio.current_task()
         self._running = asyncio.Event()
+        #: Told of each signal that arrives while the instance runs.
+        self.signal_watchers: list[Callable[[int], None]] = []
 
     def enter(self, state: State) -> None:
         self.state, self._since = state, time.monotonic()
@@ -47,6 +49,8 @@ class Lifecycle:
                 self._starting.cancel()
 
     def signalled(self, signum: int, *, program_got_it: bool = False) -> None:
+        for watcher in self.signal_watchers if self.state == "run" else ():
+            watcher(signum)
         if self._program:
             if not program_got_it or (signum == signal.SIGTERM and self._program.interactive):
                 self._program.signal(signum)

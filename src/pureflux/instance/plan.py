@@ -1,11 +1,14 @@
 """What `flux start` was asked for."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from pureflux.instance.config import Config
 from pureflux.instance.config_sources import Loaded, Sources
+
+if TYPE_CHECKING:
+    from pureflux.instance.enclosing import Enclosing
 
 
 class Plan(Struct, frozen=True):
@@ -25,6 +28,15 @@ class Plan(Struct, frozen=True):
     #: With `any`, the instance ends `test_exit_timeout` after one of those brokers has exited.
     test_exit_mode: Literal["any", "leader"] = "any"
     test_exit_timeout: str = "20s"
+    #: The job that this broker is a task of.
+    enclosing: "Enclosing | None" = None
+
+    @property
+    def inherited(self) -> "Enclosing | None":
+        """That job, if the instance schedules its resources, and has not been given others."""
+        config = self.config
+        described = self.cluster is not None or config.fake_resources or config.resource.describes_hosts
+        return None if described else self.enclosing
 
     @property
     def config(self) -> Config:

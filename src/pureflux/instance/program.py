@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from pureflux.instance.bootstrap.launchers import is_launcher_variable
 from pureflux.platform import processes
@@ -22,13 +22,17 @@ _JOB_VARIABLES: Final = (
 )
 
 
-def command_line(words: list[str], environment: Mapping[str, str]) -> list[str]:
-    """No words mean an interactive shell, and one word is a line for the shell."""
+def command_line(
+    words: list[str], environment: Mapping[str, str], *, needs_terminal: bool = True
+) -> list[str]:
+    """No words mean a shell that reads standard input, and one word is a line for the shell."""
     shell = environment.get("SHELL") or "/bin/sh"
-    if not words and not os.isatty(0):
+    if not words and needs_terminal and not os.isatty(0):
         raise OSError(
             errno.ENOTTY, "stdin is not a tty, so there can be no interactive shell; give a command"
         )
+    if len(words) == 1 and os.path.isabs(words[0]) and os.path.isfile(words[0]):
+        return ["/bin/sh", "-c", 'exec "$0"', *words]
     return words if len(words) > 1 else [shell, *(["-c", *words] if words else [])]
 
 
@@ -52,15 +56,24 @@ def environment_for(inherited: Mapping[str, str], uri: str, rundir: Path) -> dic
 
 
 class Program:
-    """It shares the broker's process group, so that the terminal and job control treat the two as one."""
+    """It shares the broker's process group, so that the terminal and job control treat the two as one.
 
-    def __init__(self, argv: list[str], environment: dict[str, str], reaper: Reaper) -> None:
+    A job's signals go to its task's whole group, so there it is kept `apart`, or it would get each twice.
+    """
+
+    def __init__(
+        self, argv: list[str], environment: dict[str, str], reaper: Reaper, *, apart: bool = False
+    ) -> None:
         #: Its exit status, as a shell would report it.
         self.status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self.interactive = len(argv) == 1
         executable = shutil.which(argv[0], path=environment.get("PATH")) or argv[0]
         ignored_by_python = signal.SIGPIPE, signal.SIGXFSZ
-        self._pid = os.posix_spawnp(executable, argv, environment, setsigmask=(), setsigdef=ignored_by_python)
+        group: dict[str, Any] = {"setpgroup": 0} if apart else {}
+        self._pid = os.posix_spawnp(
+            executable, argv, environment, setsigmask=(), setsigdef=ignored_by_python, **group
+        )
+        self._group = self._pid if apart else os.getpgrp()
         reaper.watch(self._pid, self._ended)
 
     def signal(self, signum: int) -> None:
@@ -71,7 +84,7 @@ class Program:
             signum = signal.SIGHUP  # an interactive shell ignores SIGTERM
         for pid in (self._pid, *processes.descendants(self._pid)):
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                if pid == self._pid or os.getpgid(pid) == os.getpgrp():
+                if pid == self._pid or os.getpgid(pid) == self._group:
                     os.kill(pid, signum)
 
     def _ended(self, waitstatus: int) -> None:

@@ -15,7 +15,7 @@ import uvloop
 from pureflux.broker.log import Level, Log
 from pureflux.broker.overlay import Network
 from pureflux.formats import duration
-from pureflux.instance import bootstrap, directories, program, services
+from pureflux.instance import bootstrap, directories, nesting, program, services
 from pureflux.instance.lifecycle import Lifecycle
 from pureflux.instance.plan import Plan
 from pureflux.platform import processes
@@ -36,7 +36,10 @@ def run(plan: Plan) -> int:
     environment = inherited_environment()
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS_PER_COLLECTION)
+    plan = nesting.enclosed(plan, environment)
     network, followers = bootstrap.find_network(plan, environment)
+    if plan.enclosing and network.method != "config":
+        network.hosts.update(plan.enclosing.hosts)
     network.share.confine()
     # From here on there is something to clean up, so a signal must not end the process.
     signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
@@ -83,10 +86,13 @@ class _Broker:
         argv = None
         standing = self._network.method == "config" and not plan.command and not os.isatty(0)
         if rank == 0 and not plan.config.broker.rc2_none and not standing:
-            argv = program.command_line(plan.command, self._environment)
+            argv = program.command_line(plan.command, self._environment, needs_terminal=not plan.enclosing)
         local_uri = None if rank and plan.test_hosts else plan.local_uri
-        with directories.prepared(None if rank else plan.statedir, rank, local_uri) as folders:
+        job_tmpdir = plan.enclosing.tmpdir if plan.enclosing else None
+        with directories.prepared(None if rank else plan.statedir, rank, local_uri, job_tmpdir) as folders:
             async with services.running(plan, self._network, folders, self._environment, life, self._log):
+                if plan.enclosing:
+                    await asyncio.to_thread(plan.enclosing.post_uri, folders.uri)
                 life.enter("run")
                 if argv:
                     self._start_program(argv, folders, life, reaper)
@@ -102,7 +108,8 @@ class _Broker:
     ) -> None:
         environment = program.environment_for(self._environment, folders.uri, folders.rundir)
         try:
-            life.follow(program.Program(argv, environment, reaper))
+            apart = self._plan.enclosing is not None and not os.isatty(0)
+            life.follow(program.Program(argv, environment, reaper, apart=apart))
         except OSError as error:
             self._log.write(Level.ERR, "broker", f"cannot run {argv[0]}: {error.strerror}")
             life.end(127 if error.errno == errno.ENOENT else 126)

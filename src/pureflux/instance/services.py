@@ -14,7 +14,7 @@ from pureflux.broker.log import Level, Log
 from pureflux.broker.overlay import Network, Overlay
 from pureflux.broker.router import Router
 from pureflux.formats import duration
-from pureflux.instance import facts, hardware
+from pureflux.instance import facts, hardware, nesting
 from pureflux.instance.config import Config
 from pureflux.instance.directories import Directories
 from pureflux.instance.lifecycle import Lifecycle
@@ -24,8 +24,9 @@ from pureflux.jobs.ingest import Ingest
 from pureflux.jobs.listing import JobList
 from pureflux.jobs.manager import JobManager
 from pureflux.launch.config import NodeConfig
+from pureflux.launch.rexec.service import SubprocessServer
 from pureflux.launch.service import ExecService
-from pureflux.platform.discovery import Machine
+from pureflux.protocol.nesting import Node
 from pureflux.sched.inventory import Definition, Inventory
 from pureflux.sched.scheduler import Scheduler
 from pureflux.store.journal import Journal
@@ -68,13 +69,18 @@ async def running(
         stack.push_async_callback(listener.close)
         stack.callback(lifecycle.close)
         await listener.open(str(directories.socket))
+        stack.push_async_callback(SubprocessServer(router, directories.uri).stop)
         stack.push_async_callback(overlay.dismiss_children, duration.decode(config.broker.shutdown_timeout))
 
         machine = hardware.this_machine(plan, network, environment, log)
-        node = _node_config(directories, machine, config)
+        view = nesting.node_of(plan, machine)
+        node = _node_config(directories, view, config)
+        nests = nesting.NestingService(router, view)
+        stack.callback(nests.close)
         overlay.announce(hardware.describe(machine))
         if network.rank == 0:
             life.enter("quorum")
+            life.signal_watchers.append(nests.signal_jobs)
             await _quorum(router, network, config)
             resources = hardware.inventory(plan, network, router.membership.descriptions)
             resources = resources.ending_by(network.share.expiration)
@@ -141,12 +147,12 @@ def _leave(why: str | None, network: Network, life: Lifecycle, log: Log) -> None
     life.end(1 if why else 0)
 
 
-def _node_config(directories: Directories, machine: Machine | None, config: Config) -> NodeConfig:
+def _node_config(directories: Directories, view: Node, config: Config) -> NodeConfig:
     return NodeConfig(
         uri=directories.uri,
         rundir=str(directories.rundir),
-        core_cpus=machine.core_cpus if machine else None,
-        gpus=machine.gpus if machine else None,
+        core_cpus=view.core_cpus,
+        gpus=view.gpus,
         kill_timeout=duration.decode(config.exec.kill_timeout),
         temporary_rundir=directories.statedir is None,
     )

@@ -16,6 +16,7 @@ from pureflux.formats.jobspec import Jobspec
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.protocol import sched
 from pureflux.protocol.message import Message
+from pureflux.protocol.nesting import Subgraph, SubgraphOf
 from pureflux.protocol.resources import Acquisition, Usage
 from pureflux.protocol.sched import AllocResponse, AllocType
 from pureflux.sched.allocator import Allocator
@@ -103,6 +104,14 @@ class Scheduler:
         everything = self._allocator.everything()
         down = everything.restrict(everything.ranks & ~self._allocator.up)
         return Usage(everything, self._allocator.allocated(), down)
+
+    @method("sched.subgraph")
+    def subgraph(self, message: Message, payload: SubgraphOf) -> Subgraph:
+        from pureflux.sched.subgraph import subgraph
+
+        if payload.id not in self._allocator.allocations:
+            raise OSError(errno.ENOENT, "the job holds no resources")
+        return Subgraph(subgraph(self._allocator.graph, self._allocator.allocations[payload.id]))
 
     @method("feasibility.check")
     def check(self, message: Message, payload: sched.FeasibilityCheck) -> None:

@@ -1,14 +1,13 @@
 """flux job taskmap"""
 
 import argparse
-import errno
 from collections.abc import Iterable, Sequence
 
 from pureflux.cli import jobid
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.text import printable
+from pureflux.client import records
 from pureflux.client.listing import find_jobs
-from pureflux.client.records import watch_events
 from pureflux.formats import hostlist, idset
 from pureflux.formats.errors import FormatError
 from pureflux.formats.taskmap import TaskMap
@@ -45,15 +44,8 @@ def _of_job(id: int) -> tuple[TaskMap, list[str]]:
         job = dict(find_jobs(connection, [id], ["nodelist"], state=State.RUN))[id]
         if job is None:
             raise CommandError("Unable to get job taskmap: no such job")
-        try:
-            for event in watch_events(connection, id, "guest.exec.eventlog") if job.nodelist else ():
-                if event.name == "shell.start" and event.context and "taskmap" in event.context:
-                    return TaskMap.from_document(event.context["taskmap"]), hostlist.expand(
-                        job.nodelist or ""
-                    )
-        except OSError as error:
-            if error.errno != errno.ENOENT:
-                raise
+        if job.nodelist and (found := records.taskmap(connection, id)):
+            return found, hostlist.expand(job.nodelist)
     raise CommandError("No taskmap found for job: its tasks never started")
 
 

@@ -6,11 +6,12 @@ import math
 import os
 import signal
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 import msgspec
 
+from pureflux.cli.submission.streams import STDOUT, Terminal, write_all
 from pureflux.client import files, rlimits, sizes
 from pureflux.client.draft import Draft
 from pureflux.client.environment import Environment
@@ -28,8 +29,10 @@ _NOT_FILES: Final = ("none", "kvs")
 _caller_environment = functools.cache(inherited_environment)
 
 
-def build(options: Namespace) -> tuple[Jobspec, list[str]]:
-    """Return the jobspec, and warnings about it."""
+def build(
+    options: Namespace, carried: Mapping[str, tuple[bytes, int]] | None = None
+) -> tuple[Jobspec, list[str]]:
+    """Return the jobspec, and warnings about it. `carried` has files' contents and modes, by name."""
     given = files.read_jobspec(options.jobspec) if options.jobspec is not None else None
     if given is None and not options.command:
         raise FormatError("job command and arguments are missing")
@@ -43,6 +46,8 @@ def build(options: Namespace) -> tuple[Jobspec, list[str]]:
     for argument in options.add_file or ():
         with _option("--add-file"):
             _add_file(draft, argument)
+    for name, (data, mode) in (carried or {}).items():
+        draft.add_file(name, data, mode)
     for argument in options.setopt or ():
         with _option("--setopt"):
             draft.set_shell_option(*_key_and_value(argument))
@@ -51,6 +56,14 @@ def build(options: Namespace) -> tuple[Jobspec, list[str]]:
             draft.set_attribute(*_key_and_value(argument))
     jobspec = draft.finish()
     return jobspec, warnings + jobspec.warnings()
+
+
+def preview(prog: str, options: Namespace, jobspec: Jobspec, warnings: list[str]) -> None:
+    """Print the warnings, and with --dry-run the jobspec."""
+    for warning in warnings:
+        Terminal().say(f"{prog}: warning: {warning}")
+    if options.dry_run:
+        write_all(STDOUT, jobspec.encode() + b"\n")
 
 
 def input_ranks(text: str | None) -> int | None:

@@ -20,8 +20,13 @@ _FLAGS: Final = {
 }
 
 
-def job_parser(prog: str, description: str, usage: str = "COMMAND [ARGUMENT...]") -> Parser:
-    """A parser of the options that describe one job. Values stay text, for a sweep to fill in."""
+def job_parser(
+    prog: str, description: str, usage: str = "COMMAND [ARGUMENT...]", *, nested: bool = False
+) -> Parser:
+    """A parser of the options that describe one job. Values stay text, for a sweep to fill in.
+
+    A `nested` job is an instance, which has slots and no tasks.
+    """
     parser = Parser(prog, description, usage=f"{prog} [OPTION...] {usage}")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     add = parser.add_argument
@@ -35,22 +40,13 @@ def job_parser(prog: str, description: str, usage: str = "COMMAND [ARGUMENT...]"
     add("-x", "--exclusive", action="store_true", help="with -N, take whole nodes")
     add("--mem", metavar="SIZE", help="memory on each node, such as 4G; without -N, the job gets one node")
 
-    add = parser.add_argument_group("size by task").add_argument
-    add("-n", "--ntasks", metavar="N", help="the number of tasks (default: 1, or one on each node)")
-    add("-c", "--cores-per-task", metavar="N", help="cores for each task (default: 1)")
-    add("-g", "--gpus-per-task", metavar="N", help="GPUs for each task")
-    add("--mem-per-task", metavar="SIZE", help="memory for each task")
-
-    add = parser.add_argument_group("size by resource (not with the options by task)").add_argument
-    add("--cores", metavar="N", help="the number of cores in all")
-    add("--tasks-per-node", metavar="N", help="tasks to run on each node")
-    add("--tasks-per-core", metavar="N", help="tasks to run on each core")
-    add("--gpus-per-node", metavar="N", help="with -N, GPUs on each node")
+    (_add_slot_sizes if nested else _add_task_sizes)(parser)
 
     add = parser.add_argument_group("any request").add_argument
     add("--resources-shape", metavar="SHAPE", help="resources as a shape, such as node=2/slot=4/[core=2;gpu]")
     add("--resources-json", metavar="FILE", help="resources from the `resources` list of a file")
-    add("--jobspec", metavar="FILE", help="a whole jobspec, in YAML or JSON; - is standard input")
+    if not nested:
+        add("--jobspec", metavar="FILE", help="a whole jobspec, in YAML or JSON; - is standard input")
 
     add = parser.add_argument_group("scheduling").add_argument
     add("-t", "--time-limit", metavar="TIME", help="minutes, or a duration such as 30s, 1.5h or 2d")
@@ -72,7 +68,8 @@ def job_parser(prog: str, description: str, usage: str = "COMMAND [ARGUMENT...]"
     add("--env-file", **rule, type="^{}".format, metavar="FILE", help="the same as --env=^FILE")
     add("--rlimit", action="append", metavar="RULE", help="NAME=VALUE, PATTERN or -PATTERN, for soft limits")
     add("--add-file", action="append", metavar="[NAME[:MODE]=]PATH", help="carry a file to {{tmpdir}}/NAME")
-    add("--taskmap", metavar="SCHEME[:VALUE]", help="how tasks are spread over nodes (default: block)")
+    if not nested:
+        add("--taskmap", metavar="SCHEME[:VALUE]", help="how tasks are spread over nodes (default: block)")
     add("-o", "--setopt", action="append", metavar="KEY[=VALUE]", help="set an option of the job shell")
     add("-S", "--setattr", action="append", metavar="KEY[=VALUE]", help="set an attribute of the jobspec")
 
@@ -83,6 +80,29 @@ def job_parser(prog: str, description: str, usage: str = "COMMAND [ARGUMENT...]"
     add("-l", "--label-io", action="store_true", help="start each line of output with its task's rank")
     add("-u", "--unbuffered", action="store_true", help="do not wait for whole lines of output")
     return parser
+
+
+def _add_task_sizes(parser: Parser) -> None:
+    add = parser.add_argument_group("size by task").add_argument
+    add("-n", "--ntasks", metavar="N", help="the number of tasks (default: 1, or one on each node)")
+    add("-c", "--cores-per-task", metavar="N", help="cores for each task (default: 1)")
+    add("-g", "--gpus-per-task", metavar="N", help="GPUs for each task")
+    add("--mem-per-task", metavar="SIZE", help="memory for each task")
+
+    add = parser.add_argument_group("size by resource (not with the options by task)").add_argument
+    add("--cores", metavar="N", help="the number of cores in all")
+    add("--tasks-per-node", metavar="N", help="tasks to run on each node")
+    add("--tasks-per-core", metavar="N", help="tasks to run on each core")
+    add("--gpus-per-node", metavar="N", help="with -N, GPUs on each node")
+
+
+def _add_slot_sizes(parser: Parser) -> None:
+    add = parser.add_argument_group("size by slot").add_argument
+    add("-n", "--nslots", dest="ntasks", metavar="N", help="the number of slots (default: one on each node)")
+    add("-c", "--cores-per-slot", dest="cores_per_task", metavar="N", help="cores in each slot (default: 1)")
+    add("-g", "--gpus-per-slot", dest="gpus_per_task", metavar="N", help="GPUs in each slot")
+    by_task = "mem_per_task", "cores", "tasks_per_node", "tasks_per_core", "gpus_per_node"
+    parser.set_defaults(jobspec=None, taskmap=None, **dict.fromkeys(by_task))
 
 
 def add_sweep_options(parser: Parser) -> None:
@@ -97,8 +117,8 @@ def add_sweep_options(parser: Parser) -> None:
     add("--log-stderr", metavar="FILE", help="write messages and watched stderr to a file")
 
 
-def parse(parser: Parser, argv: list[str]) -> argparse.Namespace:
-    options = parser.parse_args(argv)
+def parse(parser: Parser, argv: list[str], defaults: argparse.Namespace | None = None) -> argparse.Namespace:
+    options = parser.parse_args(argv, defaults or argparse.Namespace())
     if options.command[:1] == ["--"]:
         del options.command[0]
     for name, value in ("--dependency", options.dependency), ("--begin-time", options.begin_time):

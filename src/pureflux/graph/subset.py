@@ -1,0 +1,167 @@
+"""Parts of a resource graph, as descriptions of their own: what an instance inside a job schedules."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pureflux.formats import idset
+from pureflux.formats.resource_set import Group, ResourceSet
+from pureflux.graph import description
+from pureflux.graph.description import Vertex
+from pureflux.graph.model import Graph
+from pureflux.graph.tree import ROOT, Tree
+
+_NUMBERED = ("core", "gpu")
+
+
+class Part(NamedTuple):
+    """Some vertices of a tree. A pool among them is whole, unless `amounts` has it."""
+
+    tree: Tree
+    vertices: int
+    amounts: tuple[tuple[int, int], ...] = ()
+
+
+class Share(NamedTuple):
+    """Share `place` of `among` equal shares of the node with this rank."""
+
+    rank: int
+    place: int = 0
+    among: int = 1
+
+    def of(self, mask: int, *, at_least_one: bool = False) -> int:
+        ids = list(idset.ids(mask))
+        first, end = self.place * len(ids) // self.among, (self.place + 1) * len(ids) // self.among
+        return idset.from_ids(ids[first : max(end, first + at_least_one)])
+
+    def cores(self, of_node: int) -> int:
+        """Shares overlap if there are too few cores to go round."""
+        return self.of(of_node, at_least_one=True)
+
+
+def extract(
+    graph: Graph, nodes: Sequence[tuple[int, Part]], outside: Part | None, *, renumber_cores: bool = False
+) -> ResourceSet:
+    """An R whose ranks count `nodes`, which are ranks of the graph, each with the part of it to keep."""
+
+    @functools.cache
+    def inside(part: Part) -> tuple[Vertex, int, int]:
+        cores, gpus = (part.tree.ids(kind, part.vertices) for kind in _NUMBERED)
+        numbers = {id: index if renumber_cores else id for index, id in enumerate(idset.ids(cores))}
+        content = _Builder(graph, part, numbers).below(ROOT)
+        return Vertex("node", children=content), idset.from_ids(numbers.values()), gpus
+
+    alike: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    held_by: defaultdict[int, list[tuple[int, Part]]] = defaultdict(list)
+    for new_rank, (rank, part) in enumerate(nodes):
+        alike[inside(part)[1:]].append(new_rank)
+        held_by[graph.holder[rank]].append((rank, part))
+
+    depth_first: list[str] = []
+
+    def nodes_in(vertex: int) -> list[Vertex]:
+        depth_first.extend(graph.hosts[rank] for rank, _ in held_by.get(vertex, ()))
+        return [inside(part)[0] for _, part in held_by.get(vertex, ())]
+
+    outside = outside or Part(graph.outside, 0)
+    outside = outside._replace(vertices=outside.vertices | idset.from_ids(held_by))
+    tree = _Builder(graph, outside, {}, nodes_in).below(ROOT)
+    properties = {
+        name: idset.from_ids(new_rank for new_rank, (rank, _) in enumerate(nodes) if having >> rank & 1)
+        for name, having in graph.properties.items()
+    }
+    return ResourceSet(
+        [Group(idset.from_ids(ranks), cores, gpus) for (cores, gpus), ranks in alike.items()],
+        [graph.hosts[rank] for rank, _ in nodes],
+        properties={name: ranks for name, ranks in properties.items() if ranks},
+        scheduling=description.to_scheduling(description.describe(tree, depth_first)),
+    )
+
+
+def divide(resources: ResourceSet, shares: Sequence[Share], *, with_outside: bool) -> ResourceSet:
+    """An R with a node for each share. Its cores count from 0, and its GPUs keep their ids."""
+    graph = Graph(resources)
+    tree_of = {rank: tree for tree, ranks in graph.insides.items() for rank in idset.ids(ranks)}
+    part_of = functools.cache(_part)
+    nodes = [(share.rank, part_of(tree_of[share.rank], share._replace(rank=0))) for share in shares]
+    outside = Part(graph.outside, graph.outside.everything) if with_outside else None
+    return extract(graph, nodes, outside, renumber_cores=True)
+
+
+def _part(tree: Tree, share: Share) -> Part:
+    if share.among == 1:
+        return Part(tree, tree.everything)
+    within_numbered = tree.subtrees(tree.cores_and_gpus)
+    kept = share.cores(tree.of_type.get("core", 0)) | share.of(tree.of_type.get("gpu", 0))
+    for kind in tree.of_type.keys() - tree.container_types - tree.pools.keys():
+        kept |= share.of(tree.of_type[kind] & ~within_numbered)
+    amounts = [
+        (pool, size // share.among)
+        for pools in tree.pools.values()
+        for pool, size in pools.items()
+        if size >= share.among and not within_numbered >> pool & 1
+    ]
+    return Part(tree, tree.subtrees(kept), tuple(amounts))
+
+
+class _Builder:
+    """Describes the vertices of a part, and those that lead to them."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        part: Part,
+        core_numbers: Mapping[int, int],
+        nodes_in: Callable[[int], list[Vertex]] = lambda vertex: [],
+    ) -> None:
+        self._units = graph.units
+        self._tree = tree = part.tree
+        self._amounts = dict(part.amounts)
+        self._core_numbers = core_numbers
+        self._nodes_in = nodes_in
+        kept = part.vertices | idset.from_ids(self._amounts)
+        self._children: defaultdict[int, list[int]] = defaultdict(list)
+        for vertex in tree.vertices:
+            if tree.subtree(vertex) & kept:
+                self._children[tree.parent[vertex]].append(vertex)
+
+    def below(self, vertex: int) -> tuple[Vertex, ...]:
+        nodes = self._nodes_in(vertex)
+        return description.merged([*nodes, *_with_ids_joined(map(self._vertex, self._children[vertex]))])
+
+    def _vertex(self, vertex: int) -> Vertex:
+        kind = self._tree.type_of[vertex]
+        if kind in self._tree.pools:
+            return self._pool(kind, self._amounts.get(vertex, self._tree.pools[kind][vertex]))
+        id = vertex - self._tree.offset[kind]
+        ids = str(self._core_numbers[id] if kind == "core" else id) if kind in _NUMBERED else None
+        return Vertex(kind, children=self.below(vertex), ids=ids)
+
+    def _pool(self, kind: str, amount: int) -> Vertex:
+        """In the cluster's unit, unless only a smaller one is exact. Only bytes have several."""
+        for unit in (self._units[kind], "GB", "MB", "KB", "B"):
+            scale = description.measure(unit)[1]
+            if amount % scale == 0:
+                break
+        return Vertex(kind, size=amount // scale, unit=unit)
+
+
+def _with_ids_joined(siblings: Iterable[Vertex]) -> list[Vertex]:
+    joined: list[Vertex] = []
+    for vertex in siblings:
+        last = joined[-1] if joined else None
+        if (
+            last
+            and last.ids
+            and vertex.ids
+            and last.type == vertex.type
+            and not last.children + vertex.children
+        ):
+            ids = idset.encode(idset.decode(last.ids) | idset.decode(vertex.ids))
+            joined[-1] = replace(last, count=last.count + 1, ids=ids)
+        else:
+            joined.append(vertex)
+    return joined
