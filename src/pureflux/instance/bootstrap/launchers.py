@@ -9,6 +9,7 @@ from pureflux.platform import processes
 _PREFIXES: Final = (
     *("SLURM_", "PMI_", "PMIX_", "PALS_"),
     *("OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_UNIVERSE_SIZE"),
+    *("OMPI_WORLD_", "OMPI_MCA_num_procs", "PRTE_LAUNCHED"),
     *("MPI_LOCALRANKID", "MPI_LOCALNRANKS", "HYDI_CONTROL_FD", "I_MPI_PMI_LIBRARY", "FLUX_PMI_LIBRARY_PATH"),
 )
 _NO_PMI: Final = (
