@@ -23,6 +23,7 @@ class Broker:
 
     def __init__(self):
         self.queues = {}
+        self.drain = {}
 
     def __enter__(self):
         return self
@@ -34,7 +35,7 @@ class Broker:
         usage = {"all": CLUSTER, "allocated": BUSY, "down": CLUSTER.restrict(0b0010)}
         replies = {
             "resource.sched-status": usage,
-            "resource.status": {"R": CLUSTER, "online": "0,2-3"},
+            "resource.status": {"R": CLUSTER, "online": "0,2-3", "drain": self.drain},
             "config.get": {"queues": self.queues},
         }
         return Message(RESPONSE, topic, replies[topic]).decode(reply)
@@ -43,7 +44,7 @@ class Broker:
 @pytest.fixture
 def broker(monkeypatch, tmp_path):
     broker = Broker()
-    for command in resource.COMMANDS:
+    for command in ("list", "info", "R", "node_table"):
         monkeypatch.setattr(f"pureflux.cli.resource.{command}.Connection", lambda: broker)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.delenv("FLUX_RESOURCE_LIST_FORMAT_DEFAULT", raising=False)
@@ -132,3 +133,30 @@ def test_r_of_the_whole_instance_starts_its_twin(start, tmp_path):
     twin = start("--cluster=cluster.json")
     assert twin("run", "--mem=8G", "echo", "fits") == "fits"
     assert "memory" in twin.refused("run", "--mem=9G", "true")
+
+
+def test_status_tells_draining_from_drained_and_marks_what_is_offline(broker, lines):
+    broker.drain = {"1-3": {"timestamp": 1.5, "reason": "fan"}}
+    assert lines("status") == [
+        "       STATE UP NNODES NODELIST",
+        "       avail  ✔      1 n0",
+        "    draining  ✔      1 n2",
+        "     drained  ✔      1 n3",
+        "    drained*  ✗      1 n1",
+    ]
+    assert lines("status", "-no", "{nnodes}") == ["4"]
+    assert lines("status", "-s", "offline", "--skip-empty", "-no", "{statex} {ranks}") == ["drained 1"]
+    assert lines("status", "-s", "allocated,exclude", "-no", "{state} {nnodes}") == [
+        "exclude 0",
+        "allocated 1",
+    ]
+    assert lines("drain", "-no", "{timestamp} {reason} {nodelist}") == ["1.5 fan n[1-3]"]
+    assert lines("drain", "-i", "n3", "-no", "{state} {ranks}") == ["drained 3"]
+
+
+def test_a_hidden_queue_is_shown_only_when_asked_for(broker, lines, tmp_path):
+    broker.queues = {"all": {}, "batch": {"requires": ["batch"]}}
+    (tmp_path / "flux").mkdir()
+    (tmp_path / "flux/flux-resource.toml").write_text('[list]\nhidden-queues = ["all"]')
+    assert lines("list", "-s", "all", "-no", "{ranks}:{queue}") == ["0-1:", "2-3:batch"]
+    assert lines("list", "-s", "all", "-q", "all", "-no", "{ranks}:{queue}") == ["0-3:all"]

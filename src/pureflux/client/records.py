@@ -1,8 +1,6 @@
 """Reads a job's record through the job-info service (RFC 41)."""
 
 import contextlib
-import errno
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,14 +26,9 @@ def watch_events(
     timeout: float | None = None,
 ) -> Iterator[Event]:
     """Yield an eventlog's events, past ones first, until it ends. `timeout` is for the whole watch."""
-    deadline = None if timeout is None else time.monotonic() + timeout
     request = EventlogWatch(id, path, WATCH_WAITCREATE if wait_create else 0)
-    matchtag = connection.request("job-info.eventlog-watch", request, streaming=True)
-    while True:
-        response = connection.receive(matchtag, timeout=deadline and deadline - time.monotonic())
-        if response.number == errno.ENODATA:
-            return
-        yield eventlog.decode_event(response.result(WatchedEvent).event)
+    for watched in connection.stream("job-info.eventlog-watch", request, WatchedEvent, timeout=timeout):
+        yield eventlog.decode_event(watched.event)
 
 
 def taskmap(connection: Connection, id: int, *, timeout: float | None = None) -> TaskMap | None:

@@ -63,10 +63,10 @@ def queue_ranks(connection: Connection, resources: ResourceSet) -> dict[str, int
         if error.errno != errno.ENOSYS:
             raise
         return {}
-    return {name: _having(resources, queue.requires) for name, queue in queues.items()}
+    return {name: having_properties(resources, queue.requires) for name, queue in queues.items()}
 
 
-def _having(resources: ResourceSet, required: Iterable[str]) -> int:
+def having_properties(resources: ResourceSet, required: Iterable[str]) -> int:
     properties = resources.properties
     ranks = resources.ranks
     for name in required:

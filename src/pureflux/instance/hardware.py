@@ -70,9 +70,10 @@ def definition(plan: Plan, network: Network, membership: Membership, resources: 
     """An inventory, with what the resource service needs to know about it."""
     section = plan.config.resource
     pretend = plan.cluster is not None or bool(plan.config.fake_resources)
+    unconfigured = "job-info" if plan.inherited else "dynamic-discovery"
     return Definition(
         resources,
-        method="configuration" if pretend or section.describes_hosts else "dynamic-discovery",
+        method="configuration" if pretend or section.describes_hosts else unconfigured,
         excluded=resource_config.excluded(section, resources),
         always_online=pretend or network.topology.size == 1,
         verify=Verifier(section, resources, membership) if section.describes_hosts else None,

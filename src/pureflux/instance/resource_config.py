@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from pureflux.formats import document, hostlist, idset, shape
+from pureflux.formats import document, hostlist, idset, shape, values
 from pureflux.formats.constraint import check_property_name
 from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import Group, ResourceSet
@@ -36,6 +36,8 @@ class Verify(Struct, frozen=True):
 class Resource(Struct, frozen=True):
     config: tuple[Entry, ...] | None = None
     path: str | None = None
+    #: The path of a graph, which becomes R's `scheduling` key.
+    scheduling: str | None = None
     #: Ranks or hosts. It is a number if --conf has read one rank as JSON.
     exclude: str | int = ""
     noverify: bool = False
@@ -67,15 +69,20 @@ def declared(section: Resource, brokers: Sequence[str] | None = None) -> Resourc
     if section.config is not None:
         nodes = _read_entries(section.config)
         with _about("resource.config"):
-            return _assemble(nodes, _in_rank_order(list(nodes), brokers, any_names=any_names))
-    if section.path is None:
+            found = _assemble(nodes, _in_rank_order(list(nodes), brokers, any_names=any_names))
+    elif section.path is not None:
+        with _about(f"resource.path: {section.path}"):
+            given = cluster.from_document(_load(section.path))
+            found = given.reorder(_in_rank_order(given.hosts, brokers, any_names=any_names))
+    elif section.scheduling is not None:
+        raise FormatError("resource.scheduling amends resource.config or resource.path; add one of them")
+    else:
         return None
-    with _about(f"resource.path: {section.path}"):
-        try:
-            given = cluster.from_document(document.load(Path(section.path).read_bytes()))
-        except OSError as error:
-            raise FormatError(f"{error.strerror}; `flux R encode` writes such a file") from None
-        return given.reorder(_in_rank_order(given.hosts, brokers, any_names=any_names))
+    if section.scheduling is not None:
+        with _about(f"resource.scheduling: {section.scheduling}"):
+            found = found.replace(scheduling=values.mapping(_load(section.scheduling), ()))
+            cluster.description_of(found)
+    return found
 
 
 def excluded(section: Resource, resources: ResourceSet) -> int:
@@ -89,6 +96,13 @@ def _about(place: str) -> Iterator[None]:
         yield
     except FormatError as error:
         raise FormatError(f"{place}: {error}") from None
+
+
+def _load(path: str) -> object:
+    try:
+        return document.load(Path(path).read_bytes())
+    except OSError as error:
+        raise FormatError(error.strerror) from None
 
 
 def _read_entries(entries: Sequence[Entry]) -> dict[str, _Node]:

@@ -156,10 +156,16 @@ class Connection:
         """Call a method for its effect alone."""
         self.call(topic, payload, Empty, timeout=timeout)
 
-    def stream(self, topic: str, payload: object, reply: type[T]) -> Iterator[T]:
-        """Yield the responses of a streaming RPC, until it ends."""
+    def stream(
+        self, topic: str, payload: object, reply: type[T], *, timeout: float | None = None
+    ) -> Iterator[T]:
+        """Yield the responses of a streaming RPC, until it ends. `timeout` is for all of them."""
+        deadline = None if timeout is None else time.monotonic() + timeout
         matchtag = self.request(topic, payload, streaming=True)
-        while (response := self.receive(matchtag)).number != errno.ENODATA:
+        while True:
+            response = self.receive(matchtag, timeout=deadline and deadline - time.monotonic())
+            if response.number == errno.ENODATA:
+                return
             yield response.result(reply)
 
     def _wait(self, events: int, deadline: float | None) -> None:

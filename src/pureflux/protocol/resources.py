@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from pureflux.formats.eventlog import Event
 from pureflux.formats.resource_set import ResourceSet
 
 
@@ -48,6 +49,13 @@ class DrainRequest(Struct, frozen=True, omit_defaults=True):
     targets: str
     reason: str | None = None
     mode: Literal["update", "overwrite", "force-overwrite"] | None = None
+
+
+class JournalEntries(Struct, frozen=True, omit_defaults=True):
+    """A response to resource.journal (RFC 44). One with no events marks the end of the past."""
+
+    events: list[Event]
+    R: ResourceSet | None = None
 
 
 class PropertyChange(Struct, frozen=True):

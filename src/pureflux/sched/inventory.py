@@ -1,6 +1,5 @@
 """The resource service: it knows which nodes can be used, and lends them to one scheduler (RFC 28)."""
 
-import contextlib
 import errno
 import time
 from collections.abc import Awaitable, Callable
@@ -20,6 +19,7 @@ from pureflux.protocol.kvs import APPEND, PRIMARY_NAMESPACE, Operation, Val
 from pureflux.protocol.message import Message
 from pureflux.protocol.resources import Acquisition, DrainRequest, PropertyChange, RankStatus, Usage
 from pureflux.sched.availability import KEEP, NEW_REASON, NEW_REASON_AND_TIME, Availability
+from pureflux.sched.history import History
 from pureflux.store.kvs import KeyValueStore
 
 MAX_REASON_CHARACTERS: Final = 1024
@@ -46,18 +46,25 @@ class Inventory:
         self._definition = definition
         self._state = Availability(definition.resources)
         self._acquisition: Message | None = None
+        self._online = 0
         #: The ranks that the scheduler believes to be up.
         self._lent = 0
         self._endpoint = Endpoint(router, "resource")
         self._endpoint.on_disconnect.append(self._disconnected)
+        self._history = History(self._resources)
         self._replay()
+        everything = definition.resources
+        self._note(
+            "restart",
+            {"ranks": idset.encode(everything.ranks), "online": "", "nodelist": everything.nodelist},
+        )
         self._store_inventory()
         self._post("resource-define", {"method": definition.method})
         if both := self._state.drained & definition.excluded:
             self._post("undrain", self._context(both, "excluded", KEEP))
-        self._membership_changed(self._membership.online, 0)
+        self._membership_changed(0, 0)
         self._membership.watchers.append(self._membership_changed)
-        self._endpoint.serve(self)
+        self._endpoint.serve(self, self._history)
 
     def close(self) -> None:
         self._membership.watchers.remove(self._membership_changed)
@@ -91,7 +98,7 @@ class Inventory:
 
     @method("resource.status")
     def rank_status(self, request: Message) -> RankStatus:
-        resources, online = self._resources(), self._online()
+        resources, online = self._resources(), self._online
         return RankStatus(
             resources,
             online=idset.encode(online),
@@ -108,16 +115,14 @@ class Inventory:
         if drained or excluded:
             faults = " or ".join(["already drained"] * bool(drained) + ["excluded"] * bool(excluded))
             raise OSError(errno.EEXIST if drained else errno.EINVAL, f"{_named(drained | excluded)} {faults}")
-        self._post("drain", self._context(ranks, payload.reason, _OVERWRITE.get(payload.mode or "", KEEP)))
-        return self._kvs.journal.acknowledge(None)
+        return self._change_drain("drain", ranks, payload)
 
     @method("resource.undrain")
     def undrain(self, request: Message, payload: DrainRequest) -> Awaitable[None]:
         ranks = self._find(payload.targets)
         if not payload.mode and (working := ranks & ~self._state.drained):
             raise OSError(errno.EINVAL, f"{_named(working)} not drained")
-        self._post("undrain", self._context(ranks, payload.reason, _OVERWRITE.get(payload.mode or "", KEEP)))
-        return self._kvs.journal.acknowledge(None)
+        return self._change_drain("undrain", ranks, payload)
 
     @method("resource.add-property")
     def add_property(self, request: Message, payload: PropertyChange) -> Awaitable[None]:
@@ -134,6 +139,11 @@ class Inventory:
         self._tell_scheduler(Acquisition(property_remove=change) if change else None)
         return self._kvs.journal.acknowledge(None)
 
+    def _change_drain(self, event: str, ranks: int, payload: DrainRequest) -> Awaitable[None]:
+        self._post(event, self._context(ranks, payload.reason, _OVERWRITE.get(payload.mode or "", KEEP)))
+        self._update_scheduler()
+        return self._kvs.journal.acknowledge(None)
+
     def _change_properties(self, event: str, payload: PropertyChange) -> dict[str, str]:
         """Return the change as the scheduler is to hear of it."""
         ranks = self._find(payload.targets)
@@ -147,12 +157,8 @@ class Inventory:
     def _resources(self) -> ResourceSet:
         return self._definition.resources.replace(properties=dict(self._state.properties))
 
-    def _online(self) -> int:
-        ranks = self._definition.resources.ranks
-        return ranks if self._definition.always_online else ranks & self._membership.online
-
     def _up(self) -> int:
-        return self._online() & ~self._state.drained & ~self._definition.excluded
+        return self._online & ~self._state.drained & ~self._definition.excluded
 
     def _find(self, targets: str) -> int:
         if not (ranks := self._definition.resources.find(targets)):
@@ -164,15 +170,25 @@ class Inventory:
         return self._state.targets(ranks) | why | {"overwrite": overwrite}
 
     def _membership_changed(self, arrived: int, departed: int) -> None:
-        verify, unchecked = self._definition.verify, arrived & self._up()
-        for reason, ranks in (verify(unchecked) if verify and unchecked else {}).items():
+        ranks = self._definition.resources.ranks
+        before = self._online
+        self._online = ranks if self._definition.always_online else ranks & self._membership.online
+        if gone := before & ~self._online:
+            self._note("offline", {"idset": idset.encode(gone)})
+        if come := self._online & ~before:
+            self._note("online", {"idset": idset.encode(come)})
+            self._verify(come & self._up())
+        self._update_scheduler()
+
+    def _verify(self, joined: int) -> None:
+        verify = self._definition.verify
+        for reason, ranks in (verify(joined) if verify else {}).items():
             context = self._context(ranks, reason, KEEP)
             self._endpoint.log(Level.ERR, f"draining {context['nodelist']}: {reason}")
-            # A store that is failing has said so. The node must get no jobs all the same.
-            with contextlib.suppress(OSError):
+            try:
                 self._post("drain", context)
-            self._state.apply(eventlog.Event(time.time(), "drain", context))
-        self._update_scheduler()
+            except OSError:  # the store has reported its failure, and the node must get no jobs all the same
+                self._note("drain", context)
 
     def _replay(self) -> None:
         try:
@@ -181,7 +197,7 @@ class Inventory:
             return
         for number, line in enumerate(stored.data.splitlines() if isinstance(stored, Val) else (), 1):
             try:
-                self._state.apply(eventlog.decode_event(line))
+                self._apply(eventlog.decode_event(line))
             except FormatError as error:
                 self._endpoint.log(Level.WARNING, f"passed over line {number} of {_EVENTLOG}: {error}")
 
@@ -189,11 +205,18 @@ class Inventory:
         self._kvs.commit(PRIMARY_NAMESPACE, [Operation("resource.R", 0, Val(self._resources().encode()))])
 
     def _post(self, name: str, context: dict[str, Any]) -> None:
+        """Record an event that lasts."""
         now = time.time()
         entry = Val(eventlog.encode(now, name, context))
         self._kvs.commit(PRIMARY_NAMESPACE, [Operation(_EVENTLOG, APPEND, entry)])
-        self._state.apply(eventlog.Event(now, name, context))
-        self._update_scheduler()
+        self._apply(eventlog.Event(now, name, context))
+
+    def _note(self, name: str, context: dict[str, Any]) -> None:
+        self._apply(eventlog.Event(time.time(), name, context))
+
+    def _apply(self, event: eventlog.Event) -> None:
+        self._state.apply(event)
+        self._history.add(event)
 
     def _update_scheduler(self) -> None:
         before, now = self._lent, self._up()

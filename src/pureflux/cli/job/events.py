@@ -1,4 +1,4 @@
-"""What `flux job eventlog` and `flux job wait-event` share: their options, and events as text."""
+"""What the commands that print eventlogs share: their options, and events as text."""
 
 import argparse
 import errno
@@ -9,7 +9,7 @@ from typing import Final
 import msgspec
 
 from pureflux.cli.conversions import local_time
-from pureflux.cli.job_arguments import JobArgument
+from pureflux.cli.job_arguments import JobArgument, timeout_argument
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.text import add_color_option, printable, printable_json, use_color
 from pureflux.formats.eventlog import Event
@@ -25,8 +25,20 @@ _RESET: Final = "\x1b[0m"
 
 def event_parser(command: str, description: str) -> Parser:
     parser = Parser(f"flux job {command}", description, usage_status=1)
+    parser.add_argument("job", type=JobArgument, metavar="JOBID")
+    add_display_options(parser)
+    parser.add_argument(
+        "-p",
+        "--path",
+        type=lambda path: _PATHS.get(path, path),
+        default=MAIN_LOG,
+        help="read another of the job's eventlogs: exec, output, input, or its key",
+    )
+    return parser
+
+
+def add_display_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("job", type=JobArgument, metavar="JOBID")
     add(
         "-f", "--format", type=str.lower, choices=("text", "json"), default="text", help="how to print events"
     )
@@ -41,14 +53,36 @@ def event_parser(command: str, description: str) -> Parser:
     )
     add("-H", "--human", action="store_true", help="print each minute once, and offsets from it")
     add_color_option(parser, "-L")
+
+
+def add_waiting_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("-t", "--timeout", type=timeout_argument, metavar="DURATION", help="fail after this long")
     add(
-        "-p",
-        "--path",
-        type=lambda path: _PATHS.get(path, path),
-        default=MAIN_LOG,
-        help="read another of the job's eventlogs: exec, output, input, or its key",
+        "-m",
+        "--match-context",
+        type=_context_test,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="require this in the event's context",
     )
-    return parser
+
+
+def _context_test(text: str) -> tuple[str, str]:
+    key, equals, wanted = text.partition("=")
+    if not equals:
+        raise CommandError("must specify a context test as key=value")
+    return key, wanted
+
+
+def has_context(event: Event, tests: list[tuple[str, str]]) -> bool:
+    """A value may be written as JSON, and a string also without its quotes."""
+    context = event.context or {}
+    return all(
+        key in context and wanted in (context[key], msgspec.json.encode(context[key]).decode())
+        for key, wanted in tests
+    )
 
 
 @contextmanager

@@ -11,6 +11,7 @@ COMMANDS: Final = {
     "status": "list nodes as available, drained, excluded or offline",
     "drain": "keep new jobs off nodes, or list those that are drained",
     "undrain": "let drained nodes have jobs again",
+    "eventlog": "print what has happened to the nodes",
     "add-property": "give nodes properties",
     "remove-property": "take properties from nodes",
 }
