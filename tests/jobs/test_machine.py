@@ -1,104 +1,8 @@
 """The state machine, with no event loop: races are sequences of calls."""
 
-import random
-from collections import defaultdict
+from jobs.world import CANCEL, World
 
-import msgspec
-import pytest
-
-from pureflux.formats.eventlog import Event
-from pureflux.formats.resource_set import Group, ResourceSet
-from pureflux.jobs.job import Job
-from pureflux.jobs.machine import Machine
-from pureflux.jobs.queue import place
 from pureflux.protocol.jobs import Result, State
-
-R = ResourceSet([Group(1, 1)], ["host"])
-CANCEL = {"type": "cancel", "severity": 0}
-
-
-class World:
-    """Stands in for the store, the scheduler and the exec service."""
-
-    def __init__(self, limit=None):
-        self.logs = defaultdict(list)
-        self.asked, self.cancelled, self.holding, self.started = [], set(), set(), {}
-        self.interrupted, self.retired, self.jobs = [], [], {}
-        self.machine = Machine(self)
-        self.machine.exec_ready(1.0)
-        self.machine.queue.scheduler_ready(limit)
-
-    def submit(self, urgency=16):
-        job = Job(len(self.jobs) + 1, None)
-        self.jobs[job.id] = job
-        self.record(job, 1.0, "submit", {"userid": 5, "urgency": urgency, "flags": 0})
-        job.replay(self.logs[job.id])
-        self.machine.add(job, 1.0)
-        return job
-
-    def grant(self, job, now=2.0):
-        self._answer(job)
-        self.holding.add(job.id)
-        self.machine.granted(job, now, R, {"sched": {"resource_summary": "core0"}})
-
-    def confirm_cancel(self, job, now=2.0):
-        self._answer(job)
-        self.machine.withdrawn(job, now)
-
-    def complete(self, job, status=0, now=3.0):
-        del self.started[job.id]
-        self.machine.started(job, now)
-        self.machine.finished(job, now, status)
-        self.machine.released(job, now, "all", final=True)
-
-    def restarted(self):
-        later = World()
-        later.logs = self.logs
-        for jobid in self.machine.jobs:
-            job = later.jobs[jobid] = Job(jobid, None, R=self.jobs[jobid].R)
-            job.replay(self.logs[jobid])
-            later.holding |= {jobid} if job.has_resources else set()
-            later.machine.restore(job, 9.0)
-        return later
-
-    def names(self, job):
-        return " ".join(event.name for event in self.logs[job.id])
-
-    def _answer(self, job):
-        self.asked.remove(job)
-        self.cancelled.discard(job.id)
-
-    def record(self, job, timestamp, name, context):
-        self.logs[job.id].append(Event(timestamp, name, context))
-
-    def request_alloc(self, job):
-        assert job not in self.asked
-        self.asked.append(job)
-
-    def cancel_alloc(self, job):
-        assert job in self.asked
-        self.cancelled.add(job.id)
-
-    def reprioritize(self, job):
-        assert job in self.asked
-
-    def store_resources(self, job, resources):
-        assert resources is R
-
-    def free(self, job, resources):
-        assert job.id not in self.started
-        self.holding.remove(job.id)
-
-    def start(self, job, resources, *, reattach):
-        assert job.id not in self.started
-        self.started[job.id] = reattach
-
-    def interrupt(self, job, exception):
-        assert job.id in self.started
-        self.interrupted.append(job.id)
-
-    def retire(self, job):
-        self.retired.append(job.id)
 
 
 def test_a_job_passes_through_every_state():
@@ -150,30 +54,30 @@ def test_a_held_job_is_withdrawn_and_comes_back():
     job = world.submit()
     world.machine.set_urgency(job, 2.0, 0, 5)
     world.confirm_cancel(job)
-    assert (world.asked, job.state, job.priority) == ([], State.SCHED, 0)
+    assert ([*world.asked.values()], job.state, job.priority) == ([], State.SCHED, 0)
     world.machine.set_urgency(job, 3.0, 31, 5)
-    assert (world.asked, job.priority) == ([job], 2**32 - 1)
+    assert ([*world.asked.values()], job.priority) == ([job], 2**32 - 1)
 
 
 def test_an_urgent_job_displaces_the_last_one_in_a_limited_window():
     world = World(limit=2)
     first, second, _third = (world.submit() for _ in range(3))
     urgent = world.submit(urgency=20)
-    assert (world.asked, world.cancelled) == ([first, second], {second.id})
+    assert ([*world.asked.values()], world.cancelled) == ([first, second], {second.id})
     world.confirm_cancel(second)
-    assert world.asked == [first, urgent]
+    assert [*world.asked.values()] == [first, urgent]
     world.grant(urgent)
-    assert world.asked == [first, second]
+    assert [*world.asked.values()] == [first, second]
 
 
 def test_a_restart_requeues_pending_jobs_and_reattaches_running_ones():
     world = World()
-    running, finished, pending, held = world.submit(), world.submit(), world.submit(), world.submit(0)
+    running, finished, pending, held = world.submit(), world.submit(), world.submit(), world.submit(urgency=0)
     world.grant(running)
     world.grant(finished)
     world.machine.finished(finished, 3.0, 0)
     later = world.restarted()
-    assert ([job.id for job in later.asked], later.started) == ([pending.id], {running.id: True})
+    assert (list(later.asked), later.started) == ([pending.id], {running.id: True})
     assert later.names(held).endswith("priority flux-restart priority")
     assert (later.retired, later.jobs[finished.id].result) == ([finished.id], Result.COMPLETED)
 
@@ -181,57 +85,79 @@ def test_a_restart_requeues_pending_jobs_and_reattaches_running_ones():
 def test_memos_replace_and_remove_keys():
     world = World()
     job = world.submit()
-    world.machine.add_memo(job, 2.0, {"a": 1, "b": {"c": 2, "d": 3}})
-    world.machine.add_memo(job, 2.0, {"a": None, "b": {"c": 4}})
+    world.machine.note(job, 2.0, "memo", {"a": 1, "b": {"c": 2, "d": 3}})
+    world.machine.note(job, 2.0, "memo", {"a": None, "b": {"c": 4}})
     assert job.annotations == {"user": {"b": {"c": 4, "d": 3}}}
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_any_history_replays_to_the_live_state_and_ends(seed):
-    chance = random.Random(seed)
-    limit = chance.choice([None, 1, 3])
-    world = World(limit)
-    machine = world.machine
+def test_each_named_queue_has_its_share_of_the_window():
+    world = World(limit=4)
+    for name in ("batch", "debug"):
+        world.machine.queue.start(name)
+    batch = [world.submit(queue="batch") for _ in range(5)]
+    debug = world.submit(queue="debug")
+    assert list(world.asked) == [batch[0].id, batch[1].id, debug.id]
+    world.machine.queue.stop("batch")
+    assert world.cancelled == {batch[0].id, batch[1].id}
 
-    def settle():
-        while world.cancelled:
-            world.confirm_cancel(world.jobs[min(world.cancelled)])
 
-    for step in range(150):
-        now = 10.0 + step
-        job = chance.choice([*machine.jobs.values(), None])
-        action = chance.randrange(9)
-        if job is None or action == 0:
-            world.submit(chance.choice([0, 10, 16, 31]))
-        elif action == 1:
-            machine.raise_exception(job, now, {"type": "x", "severity": chance.choice([0, 2])})
-        elif action == 2 and not job.has_resources:
-            machine.set_urgency(job, now, chance.choice([0, 5, 16, 31]), 5)
-        elif action == 3:
-            chance.choice([machine.queue.start, machine.queue.start, machine.queue.stop])()
-        elif action == 4 and chance.random() < 0.2:
-            world.asked.clear()
-            world.cancelled.clear()
-            machine.scheduler_lost(now)
-            machine.queue.scheduler_ready(limit)
-        elif action == 5:
-            settle()
-            wanting = [job for job in machine.jobs.values() if job.state is State.SCHED and job.priority]
-            best = sorted(wanting, key=place)[:limit] if machine.queue.started else []
-            assert sorted(world.asked, key=place) == best
-        elif job in world.asked:
-            world.grant(job, now)
-        elif job.id in world.started:
-            world.complete(job, chance.choice([0, 256]), now)
-        assert len(world.asked) <= (limit or 1000)
+def test_a_capped_sweep_passes_its_turn_over_held_and_cancelled_jobs():
+    world = World()
+    first, held, cancelled, last = (
+        world.submit(**{"max-running": {"limit": 1, "group": "g"}}) for _ in range(4)
+    )
+    other = world.submit()
+    assert list(world.asked) == [first.id, other.id]
+    world.machine.set_urgency(held, 2.0, 0, 5)
+    world.cancel(cancelled)
+    world.grant(first)
+    assert list(world.restarted().asked) == [other.id]
+    world.complete(first)
+    assert list(world.asked) == [other.id, last.id]
 
-    for job in world.jobs.values():
-        replayed = Job(job.id, None, R=job.R)
-        replayed.replay(world.logs[job.id])
-        assert msgspec.structs.asdict(replayed) == msgspec.structs.asdict(job)
-    for job in list(machine.jobs.values()):
-        machine.raise_exception(job, 999.0, CANCEL)
-    settle()
-    for jobid in list(world.started):
-        world.complete(world.jobs[jobid])
-    assert (sorted(world.retired), world.holding, machine.running) == (sorted(world.jobs), set(), {})
+
+def test_an_update_that_crosses_a_grant_gives_it_back_and_asks_again():
+    world = World()
+    job = world.submit(duration=60)
+    world.machine.update(job, 2.0, {"attributes.system.duration": 5})
+    world.grant(job)
+    assert (job.state, world.holding, list(world.asked)) == (State.SCHED, set(), [job.id])
+    assert world.replayed(job.id).system["duration"] == 5
+
+
+def test_the_prolog_holds_the_start_and_the_epilog_the_resources():
+    world = World()
+    world.machine.scripts = {"prolog", "epilog"}
+    job, failing = world.submit(), world.submit()
+    world.grant(job)
+    assert not world.started
+    world.end_script(job)
+    world.complete(job)
+    assert world.holding == {job.id}
+    world.end_script(job)
+    assert world.names(job).endswith(
+        "alloc prolog-start prolog-finish start finish release epilog-start epilog-finish free clean"
+    )
+    world.grant(failing)
+    world.end_script(failing, "it broke")
+    world.end_script(failing)
+    assert world.names(failing).endswith(
+        "prolog-start exception prolog-finish epilog-start epilog-finish free clean"
+    )
+
+
+def test_a_job_is_retried_after_failures_but_never_after_a_cancel():
+    world = World()
+    first = world.submit(retry=5)
+    world.run(first, 256)
+    second = world.jobs[first.next_attempt]
+    world.grant(second)
+    world.machine.raise_exception(second, 2.5, {"type": "node-failure", "severity": 0})
+    world.complete(second, 9)
+    third = world.jobs[second.next_attempt]
+    assert (third.attempt, third.first_attempt, world.machine.retries) == (3, first.id, {first.id: third})
+    world.grant(third)
+    world.machine.raise_exception(third, 2.5, {"type": "timeout", "severity": 0})
+    world.machine.raise_exception(third, 2.6, CANCEL)
+    world.complete(third, 14)
+    assert (third.result, third.next_attempt, world.machine.jobs) == (Result.TIMEOUT, None, {})

@@ -5,46 +5,11 @@ import json
 import os
 
 import pytest
+from jobs.wire import event_names, jobspec, listed, signed, submit, sweep
 
-from pureflux.formats import fluid, signature
+from pureflux.formats import fluid
 from pureflux.protocol import jobs
 from pureflux.protocol.jobs import State
-
-
-def jobspec(cores=1, **system):
-    return {
-        "version": 1,
-        "resources": [{"type": "slot", "count": 1, "label": "s", "with": [{"type": "core", "count": cores}]}],
-        "tasks": [{"command": ["true", "word"], "slot": "s", "count": {"per_slot": 1}}],
-        "attributes": {"system": {"exec": {"test": {"run_duration": "0.001s"}}, **system}},
-    }
-
-
-def signed(document, userid=None):
-    return signature.sign_none(json.dumps(document).encode(), os.getuid() if userid is None else userid)
-
-
-def submit(client, document, urgency=16, flags=0):
-    return client.call("job-ingest.submit", jobs.Submit(signed(document), urgency, flags), jobs.Submitted).id
-
-
-def sweep(client, rows, paths=(("tasks", 0, "command", 0),), urgency=16):
-    J = signed({"jobspec": jobspec(), "paths": paths, "rows": rows})
-    return client.call("job-ingest.submit-sweep", jobs.Submit(J, urgency, 0), jobs.SweepSubmitted).ids
-
-
-def listed(client, attribute="id", **terms):
-    request = jobs.ListJobs(**{"max_entries": 0, "attrs": ["all"], **terms})
-    return [
-        job[attribute] for page in client.stream("job-list.list", request, jobs.Jobs) for job in page.jobs
-    ]
-
-
-def event_names(client, jobid):
-    watch = client.stream(
-        "job-info.eventlog-watch", jobs.EventlogWatch(jobid, "eventlog", 0), jobs.WatchedEvent
-    )
-    return [json.loads(response.event)["name"] for response in watch]
 
 
 @pytest.fixture

@@ -134,7 +134,7 @@ def test_job_records_cannot_be_damaged(on_store):
         for key in ("job", "job.0000", JOB, f"{JOB}.eventlog", f"{JOB}.J", f"{JOB}.guest", f"{JOB}.R.x"):
             for operation in (Operation(key, 0, None), put(key, b"x"), put(key, b"x", APPEND)):
                 assert errno_of(store.kvs.commit, "primary", [operation]) == errno.EPERM
-        store.records.retire(JOBID, 1.0, 1, {})
+        store.records.retire(JOBID, {"t_inactive": 1.0, "result": 1})
         assert errno_of(store.kvs.commit, "primary", [put(f"{JOB}.data.x", b"")]) == errno.EROFS
         assert errno_of(store.kvs.lookup, f"job-{JOBID}", ".", READDIR) == errno.ENOTSUP
 

@@ -57,14 +57,14 @@ def test_finished_jobs_leave_memory_and_are_listed_latest_first(tmp_path):
         async with opened(tmp_path / "db") as store:
             for jobid in range(1, 1301):
                 add_job(store.records, jobid)
-                store.records.retire(jobid, 100.0 + jobid // 7, 1, {"id": jobid})
+                store.records.retire(jobid, {"id": jobid, "t_inactive": 100.0 + jobid // 7, "result": 1})
                 if jobid == 1200:
                     await store.journal.written()
             assert store.records.get(1200) is not store.records.get(1200)
             assert store.records.get(1201) is store.records.get(1201)
             pages = store.records.summaries(100.0)
             add_job(store.records, 2000)
-            store.records.retire(2000, 900.0, 1, {"id": 2000})
+            store.records.retire(2000, {"id": 2000, "t_inactive": 900.0, "result": 1})
             await store.journal.written()
             assert [job["id"] for page in pages for job in page] == list(range(1300, 6, -1))
             assert store.records.newest_ids(5, 2) == [2000, 1300]

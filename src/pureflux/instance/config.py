@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from pureflux.formats import duration
 from pureflux.instance.resource_config import Resource
+from pureflux.jobs.config import Manager, Policy, Queue, QueueName, Settings
 
 
 class FakeResources(Struct, frozen=True, rename="kebab"):
@@ -85,3 +86,12 @@ class Config(Struct, frozen=True, rename="kebab"):
     tbon: Tbon = Tbon()
     bootstrap: Bootstrap | None = None
     broker: Broker = Broker()
+    policy: Policy = Policy()
+    queues: dict[QueueName, Queue] = {}
+    job_manager: Manager = Manager()
+
+    def __post_init__(self) -> None:
+        self.job_settings()
+
+    def job_settings(self) -> Settings:
+        return Settings(self.policy, self.queues, self.job_manager)

@@ -16,6 +16,7 @@ from pureflux.broker.router import Router
 from pureflux.formats import duration
 from pureflux.instance import facts, hardware, nesting
 from pureflux.instance.config import Config
+from pureflux.instance.config_service import ConfigService
 from pureflux.instance.directories import Directories
 from pureflux.instance.lifecycle import Lifecycle
 from pureflux.instance.plan import Plan
@@ -85,12 +86,13 @@ async def running(
             resources = hardware.inventory(plan, network, router.membership.descriptions)
             resources = resources.ending_by(network.share.expiration)
             definition = hardware.definition(plan, network, router.membership, resources)
-            await _load_leader(stack, router, directories, node, definition)
+            await _load_leader(stack, plan, router, directories, node, definition)
         yield
 
 
 async def _load_leader(
     stack: contextlib.AsyncExitStack,
+    plan: Plan,
     router: Router,
     directories: Directories,
     node: NodeConfig,
@@ -106,8 +108,9 @@ async def _load_leader(
     kvs = KeyValueStore(records)
     stack.callback(KvsService(router, kvs).close)
 
-    manager = JobManager(router, records)
+    manager = JobManager(router, records, kvs, plan.config.job_settings())
     stack.callback(manager.close)
+    stack.callback(ConfigService(router, plan.config_sources, plan.loaded, manager.configure).close)
     stack.callback(JobInfo(router, records, kvs, manager).close)
     stack.callback(JobList(router, records, manager).close)
 
@@ -121,7 +124,7 @@ async def _load_leader(
     await scheduler.start()
     stack.push_async_callback(manager.wind_down, node.kill_timeout + _WIND_DOWN_MARGIN_SECONDS)
 
-    ingest = Ingest(router, records)
+    ingest = Ingest(router, records, manager.admission)
     stack.callback(ingest.close)
     stack.push_async_callback(ingest.stop)
     router.log.write(Level.INFO, "broker", f"ready, with {definition.resources.summary()}")

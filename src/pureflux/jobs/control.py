@@ -5,17 +5,17 @@ import errno
 import re
 import signal
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any, Final
 
 import msgspec
 
 from pureflux.broker.endpoint import method
 from pureflux.jobs.exec_link import ExecLink
+from pureflux.jobs.finder import Finder
 from pureflux.jobs.job import Context, Job
 from pureflux.jobs.machine import Machine
 from pureflux.protocol import jobs
-from pureflux.protocol.jobs import State
 from pureflux.protocol.message import USERID_UNKNOWN, Message
 from pureflux.store.records import JobRecords
 
@@ -25,50 +25,18 @@ MAX_NOTE_CHARACTERS: Final = 1 << 16
 
 _EVERY_USER: Final = (-1, USERID_UNKNOWN)
 _JOBS_PER_TURN: Final = 500
-_QUEUE_SETTING: Final = "queue.status"
 _SLICE = re.compile(r"\[\s*(-?\d{1,18})?\s*(?:(:)\s*(-?\d{1,18})?\s*(?::\s*(-?\d{1,18})?\s*)?)?\]")
 
 
-class Waits:
-    """Requests that wait for the queue to reach some condition."""
-
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-        self._waiting: dict[asyncio.Future[None], Callable[[], bool]] = {}
-
-    def check(self) -> None:
-        for reached, condition in self._waiting.items():
-            if not reached.done() and condition():
-                reached.set_result(None)
-
-    async def until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-            self._waiting[reached] = condition
-            try:
-                await reached
-            finally:
-                del self._waiting[reached]
-
-    @method("job-manager.drain")
-    async def drain(self, request: Message) -> None:
-        await self.until(lambda: not self._machine.jobs)
-
-    @method("job-manager.idle")
-    async def idle(self, request: Message) -> jobs.Idle:
-        await self.until(lambda: not self._machine.running and not self._machine.queue.sent)
-        return jobs.Idle(len(self._machine.jobs))
-
-
 class Control:
+    """An ID stands for the job's latest attempt."""
+
     def __init__(self, machine: Machine, records: JobRecords, exec_link: ExecLink) -> None:
         self._machine = machine
         self._records = records
         self._journal = records.journal
         self._exec = exec_link
-        saved = self._journal.setting(_QUEUE_SETTING) or {"start": True}
-        self._stop_reason: str | None = saved.get("reason")
-        machine.queue.started = saved["start"]
+        self._active = Finder(machine, records).active
 
     @method("job-manager.raise")
     def raise_one(self, request: Message, payload: jobs.Raise) -> Awaitable[None]:
@@ -116,7 +84,7 @@ class Control:
         if payload.volatile:
             job.annotate({"user": payload.memo})
         else:
-            self._machine.add_memo(job, time.time(), payload.memo)
+            self._machine.note(job, time.time(), "memo", payload.memo)
         return self._journal.acknowledge(None)
 
     @method("job-manager.history.get")
@@ -127,39 +95,13 @@ class Control:
             self._records.newest_ids(request.userid, wanted.stop if from_newest else None)[wanted]
         )
 
-    @method("job-manager.queue-list")
-    def queue_list(self, request: Message) -> jobs.QueueNames:
-        return jobs.QueueNames([])
-
-    @method("job-manager.queue-status")
-    def queue_status(self, request: Message, payload: jobs.QueueName) -> jobs.QueueStatus:
-        check_queue(payload.name)
-        return jobs.QueueStatus(enable=True, start=self._machine.queue.started, stop_reason=self._stop_reason)
-
-    @method("job-manager.queue-start")
-    def queue_start(self, request: Message, payload: jobs.QueueStart) -> Awaitable[None]:
-        check_queue(payload.name)
-        self._stop_reason = None if payload.start else payload.reason
-        if payload.start:
-            self._machine.queue.start()
-        else:
-            self._machine.queue.stop()
-        if not payload.nocheckpoint:
-            self._journal.save_setting(_QUEUE_SETTING, {"start": payload.start, "reason": self._stop_reason})
-        return self._journal.acknowledge(None)
-
     async def _raise_each(self, chosen: list[Job], exception: Context, count: int) -> jobs.Matched:
         for index, job in enumerate(chosen, 1):
-            if job.state is not State.INACTIVE:
-                self._machine.raise_exception(job, time.time(), exception)
+            if latest := self._machine.jobs.get(job.id) or self._machine.retries.get(job.first_attempt):
+                self._machine.raise_exception(latest, time.time(), exception)
             if index % _JOBS_PER_TURN == 0:
                 await asyncio.sleep(0)
         return await self._journal.acknowledge(jobs.Matched(count, 0))
-
-    def _active(self, jobid: int, errnum: int) -> Job:
-        if job := self._machine.jobs.get(jobid):
-            return job
-        raise OSError(errnum, "job is inactive" if self._records.summary(jobid) else "unknown job id")
 
     def _matching(self, userid: int, states: int) -> list[Job]:
         among = self._machine.jobs if states & jobs.PENDING else self._machine.running
@@ -169,11 +111,6 @@ class Control:
 def check_urgency(urgency: int) -> None:
     if not jobs.URGENCY_HOLD <= urgency <= jobs.URGENCY_EXPEDITE:
         raise OSError(errno.EINVAL, "urgency value is out of range: it must be from 0 to 31")
-
-
-def check_queue(name: object) -> None:
-    if name is not None:
-        raise OSError(errno.EINVAL, f"{name!r} is not a valid queue: this instance has no named queues")
 
 
 def _check_signal(signum: int) -> None:

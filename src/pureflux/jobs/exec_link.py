@@ -13,6 +13,7 @@ from pureflux.jobs.job import Context, Job
 from pureflux.jobs.machine import Machine
 from pureflux.protocol.execution import ExecHello, JobException, Signal, StartRequest, StartResponse
 from pureflux.protocol.message import Message
+from pureflux.protocol.sched import Expiration
 from pureflux.store.journal import Journal
 
 T = TypeVar("T")
@@ -59,6 +60,9 @@ class ExecLink:
 
     def kill(self, job: Job, signum: int) -> None:
         self._publish(job, f"shell-{job.id}.kill", Signal(signum))
+
+    def change_expiration(self, job: Job, expiration: float) -> None:
+        self._publish(job, "job-expiration", Expiration(job.id, expiration))
 
     @method("job-manager.exec-hello", manual=True)
     def hello(self, request: Message, payload: ExecHello) -> None:

@@ -5,6 +5,7 @@ With a state directory, a watcher sees an event only once it is written, so what
 
 import asyncio
 import errno
+import functools
 import io
 from collections.abc import AsyncIterator
 from typing import Any, Final
@@ -15,7 +16,7 @@ from pureflux.broker.endpoint import Endpoint, method
 from pureflux.broker.router import Router
 from pureflux.formats import eventlog
 from pureflux.formats.eventlog import Event
-from pureflux.jobs.manager import JobManager
+from pureflux.jobs.manager import Follower, JobManager
 from pureflux.protocol import jobs
 from pureflux.protocol.message import Message
 from pureflux.store.kvs import KeyValueStore
@@ -39,12 +40,14 @@ class JobInfo:
     def lookup(self, request: Message, payload: jobs.Lookup) -> dict[str, Any]:
         if payload.flags & ~(jobs.LOOKUP_JSON_DECODE | jobs.LOOKUP_CURRENT):
             raise OSError(errno.EPROTO, f"invalid lookup flags {payload.flags}")
-        self._records.get(payload.id)
+        record = self._records.get(payload.id)
         found: dict[str, Any] = {}
         for key in dict.fromkeys(payload.keys):
             value = self._kvs.job_value(payload.id, key)
             if value is None:
                 raise OSError(errno.ENOENT, f"{key}: key not found")
+            if payload.flags & jobs.LOOKUP_CURRENT and key in ("R", "jobspec"):
+                value = self._current(record, key) or value
             as_object = payload.flags & jobs.LOOKUP_JSON_DECODE and key in ("R", "jobspec")
             found[key] = msgspec.Raw(value) if as_object else value.decode(errors="replace")
         return {"id": payload.id, **found}
@@ -64,7 +67,7 @@ class JobInfo:
                     yield jobs.WatchedEvent(line.decode(errors="replace"))
             elif data is None and not payload.flags & jobs.WATCH_WAITCREATE and _is_missing(record, key):
                 raise OSError(errno.ENOENT, f"{key}: key not found")
-            elif record.active:
+            elif record.active and not _shell_is_done(record, key):
                 await self._records.next_change(record.id)
             else:
                 return
@@ -73,29 +76,29 @@ class JobInfo:
     async def watch_many(
         self, request: Message, payload: jobs.EventsWatch
     ) -> AsyncIterator[jobs.WatchedEvents]:
-        watch = _EventsWatch(payload.names)
+        watch = _EventsWatch(payload.names, self._records, self._manager.followers)
         try:
             for index, jobid in enumerate(dict.fromkeys(payload.ids), 1):
-                self._follow(jobid, watch)
+                watch.follow(jobid, jobid)
                 if index % _JOBS_PER_TURN == 0:
                     await asyncio.sleep(0)
-            while watch.events or watch.active:
+            while watch.events or watch.following:
                 await watch.news.wait()
                 events = watch.take()
                 await self._secured()
                 if events:
                     yield jobs.WatchedEvents(events)
         finally:
-            for jobid in watch.active:
-                self._manager.followers[jobid].remove(watch.see)
+            watch.close()
 
-    def _follow(self, jobid: int, watch: "_EventsWatch") -> None:
-        record = self._records.get(jobid)
-        if record.active:
-            watch.active.add(jobid)
-            self._manager.followers.setdefault(jobid, []).append(watch.see)
-        for event in eventlog.decode(self._records.read(record, "eventlog")):
-            watch.see(jobid, event)
+    def _current(self, record: Record, key: str) -> bytes | None:
+        """R or the jobspec with all its updates, if it has had any."""
+        if b'-update"' not in self._records.read(record, "eventlog"):
+            return None
+        job = self._manager.replayed(record)
+        return (
+            job.jobspec.jobspec().encode() if key == "jobspec" else None if job.R is None else job.R.encode()
+        )
 
     def _read(self, record: Record, key: str, offset: int) -> bytes | None:
         if key in STORED_KEYS:
@@ -115,22 +118,60 @@ def _is_missing(record: Record, key: str) -> bool:
     return True
 
 
+def _shell_is_done(record: Record, key: str) -> bool:
+    """Nothing more comes from the job shell, though an epilog may keep the job active."""
+    last_events = record.tails.get("guest.exec.eventlog", b"")
+    return key in STORED_KEYS and key.startswith("guest.") and last_events.endswith(b'"name":"done"}\n')
+
+
 class _EventsWatch:
-    def __init__(self, names: frozenset[str]) -> None:
-        self.names = names
-        self.active: set[int] = set()
+    def __init__(
+        self, names: frozenset[str], records: JobRecords, followers: dict[int, list[Follower]]
+    ) -> None:
         self.events: list[tuple[int, Event]] = []
         self.news = asyncio.Event()
+        #: For each watched ID: its active attempt, and what hears of that one's events.
+        self.following: dict[int, tuple[int, Follower]] = {}
+        self._names = names
+        self._records = records
+        self._followers = followers
 
-    def see(self, jobid: int, event: Event) -> None:
-        if event.name in self.names:
-            self.events.append((jobid, event))
-            self.news.set()
-        if event.name == "clean":
-            self.active.discard(jobid)
-            self.news.set()
+    def follow(self, watched: int, attempt: int | None) -> None:
+        """Take the past events of an attempt and of those after it, and then the coming ones."""
+        while attempt is not None:
+            record, attempt = self._records.get(attempt), None
+            for event in eventlog.decode(self._records.read(record, "eventlog")):
+                if attempt := self._note(watched, event):
+                    break
+        if record.active:
+            follower = functools.partial(self._hear, watched)
+            self.following[watched] = record.id, follower
+            self._followers.setdefault(record.id, []).append(follower)
 
     def take(self) -> list[tuple[int, Event]]:
         self.news.clear()
         events, self.events = self.events, []
         return events
+
+    def close(self) -> None:
+        for watched in list(self.following):
+            self._leave(watched)
+
+    def _hear(self, watched: int, event: Event) -> None:
+        attempt = self._note(watched, event)
+        if attempt or event.name == "clean":
+            self._leave(watched)
+            self.news.set()
+        if attempt:
+            self.follow(watched, attempt)
+
+    def _note(self, watched: int, event: Event) -> int | None:
+        """Return the ID of the next attempt, if the event names one."""
+        if event.name in self._names:
+            self.events.append((watched, event))
+            self.news.set()
+        return event.context["id"] if event.name == "retry" and event.context else None
+
+    def _leave(self, watched: int) -> None:
+        attempt, follower = self.following.pop(watched)
+        self._followers[attempt].remove(follower)

@@ -13,17 +13,19 @@ import msgspec
 
 from pureflux.broker.endpoint import Endpoint, method
 from pureflux.broker.router import Router
-from pureflux.formats import eventlog, fluid, signature
+from pureflux.formats import signature
 from pureflux.formats.errors import FormatError
-from pureflux.formats.sweep import Variant
-from pureflux.jobs.control import check_queue, check_urgency
+from pureflux.formats.sweep import Template, Variant
+from pureflux.jobs.admission import Admission, first_events
+from pureflux.jobs.control import check_urgency
+from pureflux.jobs.request import JobRequest
+from pureflux.plugin import Refused
 from pureflux.protocol import jobs
 from pureflux.protocol.message import Empty, Message
-from pureflux.protocol.sched import FeasibilityCheck
 from pureflux.store.records import JobRecords
 from pureflux.store.templates import Paths, StoredTemplate
 
-EVENTLOG_VERSION: Final = 1
+_MOST_WARNINGS: Final = 100
 _JOBS_PER_TURN: Final = 500
 
 
@@ -41,15 +43,15 @@ class _Submission(msgspec.Struct):
     template: StoredTemplate
     rows: Sequence[tuple[str, ...]]
     is_sweep: bool
-    ids: list[int] = []
+    #: For each row, its ID or why it was refused.
+    results: list[int | str] = []
+    warnings: dict[str, None] = {}
 
 
 class Ingest:
-    def __init__(self, router: Router, records: JobRecords) -> None:
+    def __init__(self, router: Router, records: JobRecords, admission: Admission) -> None:
         self._records = records
-        last_id = records.last_id()
-        self._ids = fluid.Generator(router.rank, last_id)
-        self._epoch = time.monotonic() - fluid.timestamp(last_id) / 1000
+        self._admission = admission
         self._arrivals: asyncio.Queue[_Submission] = asyncio.Queue()
         self._open = True
         self._endpoint = Endpoint(router, "job-ingest")
@@ -84,9 +86,7 @@ class Ingest:
         if not self._open:
             raise OSError(errno.ESHUTDOWN, "job submission is disabled: the instance is shutting down")
         check_urgency(payload.urgency)
-        if payload.flags & jobs.SUBMIT_WAITABLE:
-            raise OSError(errno.ENOTSUP, "the flag waitable is not supported")
-        if payload.flags & ~(jobs.SUBMIT_DEBUG | jobs.SUBMIT_NOVALIDATE):
+        if payload.flags & ~(jobs.SUBMIT_DEBUG | jobs.SUBMIT_WAITABLE | jobs.SUBMIT_NOVALIDATE):
             raise OSError(errno.EPROTO, f"invalid submission flags {payload.flags}")
         signed = signature.unwrap(payload.J)
         try:
@@ -97,12 +97,7 @@ class Ingest:
 
     def _template(self, payload: jobs.Submit, paths: Paths, jobspec: bytes) -> StoredTemplate:
         header, signed_with = payload.J[: payload.J.index(".")], payload.J[payload.J.rindex(".") + 1 :]
-        stored = self._records.templates.intern(header, signed_with, paths, jobspec)
-        system = stored.template.jobspec.system
-        check_queue(system.get("queue"))
-        if system.get("dependencies"):
-            raise FormatError("attributes.system.dependencies: dependencies are not supported; remove them")
-        return stored
+        return self._records.templates.intern(header, signed_with, paths, jobspec)
 
     async def _admit_arrivals(self) -> None:
         while True:
@@ -113,34 +108,52 @@ class Ingest:
                 self._arrivals.task_done()
 
     async def _store(self, submission: _Submission) -> bool:
-        """Write the jobs' records, or refuse them."""
-        terms, userid, rows = submission.terms, submission.request.userid, submission.rows
+        """Write the records of the jobs that may enter. Return false if the submission was refused."""
         try:
             self._records.journal.check()
-            if not terms.flags & jobs.SUBMIT_NOVALIDATE:
-                await self._check_feasible(Variant(submission.template.template, rows[0]))
-        except OSError as error:
+            verdicts = await self._review(submission)
+        except (OSError, Refused, FormatError) as error:
             self._refuse(submission, error)
             return False
-        context = {"userid": userid, "urgency": terms.urgency, "flags": terms.flags}
-        submit_event = eventlog.encode(time.time(), "submit", context | {"version": EVENTLOG_VERSION})
-        submission.ids = self._ids.take(int((time.monotonic() - self._epoch) * 1000), len(rows))
-        for index, (jobid, row) in enumerate(zip(submission.ids, rows, strict=True), 1):
-            self._records.create(jobid, userid, submission.template, row)
-            self._records.append(jobid, "eventlog", submit_event)
+        ids = self._admission.new_ids(len(verdicts))
+        for index, (jobid, row, verdict) in enumerate(zip(ids, submission.rows, verdicts, strict=True), 1):
+            if isinstance(verdict, bytes):
+                self._records.create(jobid, submission.request.userid, submission.template, row)
+                self._records.append(jobid, "eventlog", verdict)
+            submission.results.append(jobid if isinstance(verdict, bytes) else verdict)
             if index % _JOBS_PER_TURN == 0:
                 await asyncio.sleep(0)
         return True
 
-    async def _check_feasible(self, jobspec: Variant) -> None:
-        try:
-            await self._endpoint.calls.call("feasibility.check", FeasibilityCheck(jobspec), Empty)
-        except OSError as error:
-            if error.errno != errno.ENOSYS:  # RFC 27 makes the service optional
-                raise
+    async def _review(self, submission: _Submission) -> list[bytes | str]:
+        """For each row, the first events of its job, or why it is refused."""
+        rows, feasible = submission.rows, set[Template]()
+        if len(rows) == 1 or not self._admission.reviews_each_job:
+            return [await self._review_one(submission, rows[0], feasible)] * len(rows)
+        verdicts: list[bytes | str] = []
+        for index, row in enumerate(rows, 1):
+            try:
+                verdicts.append(await self._review_one(submission, row, feasible))
+            except (OSError, Refused) as error:
+                verdicts.append(_reason(error))
+            if index % _JOBS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        return verdicts
+
+    async def _review_one(
+        self, submission: _Submission, row: tuple[str, ...], feasible: set[Template]
+    ) -> bytes:
+        terms, userid = submission.terms, submission.request.userid
+        job = JobRequest(Variant(submission.template.template, row), userid, terms.urgency)
+        self._admission.review(job)
+        if not terms.flags & jobs.SUBMIT_NOVALIDATE and job.variant.template not in feasible:
+            await self._admission.check_feasible(self._endpoint.calls, job.variant)
+            feasible.add(job.variant.template)
+        submission.warnings.update(dict.fromkeys(job.warnings))
+        return first_events(time.time(), userid, terms.urgency, terms.flags, job.amendments)
 
     async def _admit(self, stored: list[_Submission]) -> None:
-        ids = [jobid for submission in stored for jobid in submission.ids]
+        ids = [jobid for submission in stored for jobid in submission.results if isinstance(jobid, int)]
         try:
             await self._records.journal.synced()
         except OSError as error:
@@ -152,12 +165,18 @@ class Ingest:
             some = jobs.JobIds(ids[start : start + _JOBS_PER_TURN])
             await self._endpoint.calls.call("job-manager.submit", some, Empty)
         for submission in stored:
+            results, warnings = submission.results, list(submission.warnings)[:_MOST_WARNINGS]
             reply = (
-                jobs.SweepSubmitted(submission.ids)
+                jobs.SweepSubmitted(results, warnings)
                 if submission.is_sweep
-                else jobs.Submitted(*submission.ids)
+                else jobs.Submitted(int(results[0]), warnings)
             )
             self._endpoint.respond(submission.request, reply)
 
-    def _refuse(self, submission: _Submission, error: OSError) -> None:
-        self._endpoint.fail(submission.request, error.errno or errno.EIO, error.strerror)
+    def _refuse(self, submission: _Submission, error: Exception) -> None:
+        errnum = error.errno if isinstance(error, OSError) else None
+        self._endpoint.fail(submission.request, errnum or errno.EINVAL, _reason(error))
+
+
+def _reason(error: Exception) -> str:
+    return (error.strerror if isinstance(error, OSError) else str(error)) or "the job was refused"

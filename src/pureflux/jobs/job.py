@@ -1,19 +1,33 @@
 """A job's state, and how each event of RFC 21 changes it. Live events and replay both go through `apply`."""
 
-from collections.abc import Iterable
-from typing import Any, Final
+import copy
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from functools import partial
+from typing import Any, Final, Literal
 
 import msgspec
 
-from pureflux.formats.eventlog import Event
 from pureflux.formats.resource_set import ResourceSet
+from pureflux.formats.revision import revise
 from pureflux.formats.sweep import Variant
-from pureflux.protocol.jobs import URGENCY_EXPEDITE, Result, State
+from pureflux.protocol.jobs import SUBMIT_DEBUG, SUBMIT_WAITABLE, Result, State
 
 PRIORITY_HOLD: Final = 0
 PRIORITY_MAX: Final = 2**32 - 1
 
 Context = dict[str, Any]
+Script = Literal["prolog", "epilog"]
+
+#: After any other fatal exception, trying again would go against someone's decision, or end the same way.
+_RETRIED_EXCEPTIONS: Final = (None, "timeout", "node-failure", "exec", "prolog")
+_FLAGS: Final = {"debug": SUBMIT_DEBUG, "waitable": SUBMIT_WAITABLE}
+
+
+class Stage(IntEnum):
+    NOT_RUN = 0
+    RUNNING = 1
+    DONE = 2
 
 
 class Job(msgspec.Struct, gc=False):
@@ -40,29 +54,78 @@ class Job(msgspec.Struct, gc=False):
     #: The context of the first of its most severe exceptions.
     exception: Context | None = None
     annotations: Context | None = None
+    started: bool = False
+    cancelled: bool = False
+    #: For the description of each dependency that was added, whether it is still unmet.
+    conditions: dict[str, bool] | None = None
+    unmet: int = 0
+    prolog: Stage = Stage.NOT_RUN
+    epilog: Stage = Stage.NOT_RUN
+    attempt: int = 1
+    retry_of: int | None = None
+    next_attempt: int | None = None
 
     def apply(self, timestamp: float, name: str, context: Context | None) -> None:
         """Events that change nothing, known or not, are passed over."""
         if update := _UPDATES.get(name):
             update(self, timestamp, context or {})
 
-    def replay(self, events: Iterable[Event]) -> None:
-        for event in events:
-            self.apply(event.timestamp, event.name, event.context)
-
     def annotate(self, changes: Context) -> None:
         self.annotations = _merged(self.annotations or {}, changes) or None
 
+    def has_met(self, description: str) -> bool:
+        return (self.conditions or {}).get(description) is False
+
+    @property
+    def name(self) -> str:
+        return self.jobspec.name
+
+    @property
+    def system(self) -> Mapping[str, Any]:
+        return self.jobspec.jobspec().system
+
+    @property
+    def queue(self) -> str | None:
+        return self.jobspec.template.jobspec.system.get("queue")
+
+    @property
+    def cap(self) -> Context | None:
+        """The `limit` on the running jobs of its sweep, and the sweep's `group`."""
+        return self.jobspec.template.jobspec.system.get("max-running")
+
+    @property
+    def dependencies(self) -> list[Mapping[str, Any]]:
+        named: list[Mapping[str, Any]] = self.jobspec.template.jobspec.system.get("dependencies", [])
+        return named
+
+    @property
+    def ncores(self) -> int:
+        return 0 if self.R is None else self.R.ncores
+
+    @property
+    def first_attempt(self) -> int:
+        return self.retry_of or self.id
+
+    @property
+    def fatal_exception(self) -> str | None:
+        return self.exception["type"] if self.exception and self.exception["severity"] == 0 else None
+
     @property
     def result(self) -> Result:
-        if self.exception and self.exception["severity"] == 0:
-            return _RESULT_OF_EXCEPTION.get(self.exception["type"], Result.FAILED)
+        if kind := self.fatal_exception:
+            return _RESULT_OF_EXCEPTION.get(kind, Result.FAILED)
         return Result.COMPLETED if self.waitstatus == 0 else Result.FAILED
 
+    @property
+    def succeeded(self) -> bool:
+        return self.state is State.INACTIVE and self.result is Result.COMPLETED
 
-def priority_for(urgency: int) -> int:
-    """RFC 30: a held job gets the lowest priority, and an expedited one the highest."""
-    return PRIORITY_MAX if urgency == URGENCY_EXPEDITE else urgency
+    @property
+    def deserves_retry(self) -> bool:
+        if self.attempt > self.jobspec.template.jobspec.system.get("retry", 0) or self.t_run is None:
+            return False
+        failed = self.result is not Result.COMPLETED and self.fatal_exception in _RETRIED_EXCEPTIONS
+        return failed and not self.cancelled
 
 
 def _merged(old: Context, changes: Context) -> Context:
@@ -125,6 +188,7 @@ def _finish(job: Job, timestamp: float, context: Context) -> None:
 def _exception(job: Job, timestamp: float, context: Context) -> None:
     if job.exception is None or context["severity"] < job.exception["severity"]:
         job.exception = context
+    job.cancelled |= context["severity"] == 0 and context["type"] == "cancel"
     if context["severity"] == 0 and job.state < State.CLEANUP:
         job.state, job.t_cleanup = State.CLEANUP, timestamp
 
@@ -145,8 +209,51 @@ def _memo(job: Job, timestamp: float, context: Context) -> None:
     job.annotate({"user": context})
 
 
+def _start(job: Job, timestamp: float, context: Context) -> None:
+    job.started = True
+
+
+def _set_flags(job: Job, timestamp: float, context: Context) -> None:
+    for name in context["flags"]:
+        job.flags |= _FLAGS.get(name, 0)
+
+
+def _jobspec_update(job: Job, timestamp: float, context: Context) -> None:
+    job.jobspec = revise(job.jobspec, context)
+
+
+def _resource_update(job: Job, timestamp: float, context: Context) -> None:
+    if job.R is not None:
+        job.R = copy.copy(job.R)
+        job.R.expiration = context["expiration"]
+
+
+def _dependency_add(job: Job, timestamp: float, context: Context) -> None:
+    job.conditions = job.conditions or {}
+    job.conditions[context["description"]] = True
+    job.unmet += 1
+
+
+def _dependency_remove(job: Job, timestamp: float, context: Context) -> None:
+    if job.conditions:
+        job.conditions[context["description"]] = False
+        job.unmet -= 1
+
+
+def _script(script: Script, stage: Stage, job: Job, timestamp: float, context: Context) -> None:
+    setattr(job, script, stage)
+
+
+def _attempt(job: Job, timestamp: float, context: Context) -> None:
+    job.attempt, job.retry_of = context["number"], context["first"]
+
+
+def _retry(job: Job, timestamp: float, context: Context) -> None:
+    job.next_attempt = context["id"]
+
+
 _RESULT_OF_EXCEPTION: Final = {"cancel": Result.CANCELED, "timeout": Result.TIMEOUT}
-_UPDATES: Final = {
+_UPDATES: Final[dict[str, Callable[[Job, float, Context], None]]] = {
     "submit": _submit,
     "validate": _validate,
     "depend": _depend,
@@ -160,4 +267,16 @@ _UPDATES: Final = {
     "free": _free,
     "clean": _clean,
     "memo": _memo,
+    "start": _start,
+    "set-flags": _set_flags,
+    "jobspec-update": _jobspec_update,
+    "resource-update": _resource_update,
+    "dependency-add": _dependency_add,
+    "dependency-remove": _dependency_remove,
+    "prolog-start": partial(_script, "prolog", Stage.RUNNING),
+    "prolog-finish": partial(_script, "prolog", Stage.DONE),
+    "epilog-start": partial(_script, "epilog", Stage.RUNNING),
+    "epilog-finish": partial(_script, "epilog", Stage.DONE),
+    "attempt": _attempt,
+    "retry": _retry,
 }

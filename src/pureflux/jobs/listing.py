@@ -58,18 +58,28 @@ class JobList:
 
     @method("job-list.job-stats")
     def statistics(self, request: Message) -> dict[str, Any]:
-        results = self._manager.results
-        counts = Counter(job.state for job in self._machine.jobs.values())
-        counts[State.INACTIVE] = results.total()
-        states = {state.name.lower(): counts[state] for state in State if state is not State.NEW}
+        active = Counter((job.queue or "", job.state) for job in self._machine.jobs.values())
+        queues = [self._statistics(active, name) | {"name": name} for name in self._manager.queues.names]
+        return self._statistics(active, None) | {"queues": queues}
+
+    def _statistics(self, active: Counter[tuple[str, State]], queue: str | None) -> dict[str, Any]:
+        def of_queue(counts: Counter[tuple[str, Any]]) -> Counter[int]:
+            total: Counter[int] = Counter()
+            for (name, key), count in counts.items():
+                total[key] += count if queue in (None, name) else 0
+            return total
+
+        tally = self._manager.tally
+        states, results = of_queue(active), of_queue(tally.results)
+        states[State.INACTIVE] = results.total()
+        by_name = {state.name.lower(): states[state] for state in State if state is not State.NEW}
         return {
-            "job_states": states | {"total": counts.total()},
+            "job_states": by_name | {"total": states.total()},
             "successful": results[Result.COMPLETED],
             "failed": results[Result.FAILED],
             "canceled": results[Result.CANCELED],
             "timeout": results[Result.TIMEOUT],
-            "inactive_purged": 0,
-            "queues": [],
+            "inactive_purged": tally.purged.total() if queue is None else tally.purged[queue],
         }
 
     async def _matches(

@@ -1,14 +1,18 @@
 """The state machine of all active jobs (RFC 21). It has no I/O and no clock.
 
-Time comes in with each stimulus, and what must be done goes out through `Effects`.
+Time comes in with each stimulus, and what must be done goes out through `Effects`. What one job's progress
+does to others is deferred, so that a chain of any length is followed by a loop.
 """
 
+from collections import Counter, deque
+from collections.abc import Callable
 from typing import Protocol
 
 from pureflux.formats.resource_set import ResourceSet
-from pureflux.jobs.job import Context, Job, priority_for
+from pureflux.jobs.job import PRIORITY_HOLD, PRIORITY_MAX, Context, Job, Script, Stage
 from pureflux.jobs.queue import AllocQueue, Requests
-from pureflux.protocol.jobs import SUBMIT_DEBUG, State
+from pureflux.plugin import AlreadySatisfied
+from pureflux.protocol.jobs import SUBMIT_DEBUG, URGENCY_EXPEDITE, URGENCY_HOLD, State
 
 
 class Effects(Requests, Protocol):
@@ -17,70 +21,162 @@ class Effects(Requests, Protocol):
     def free(self, job: Job, R: ResourceSet) -> None: ...
     def start(self, job: Job, R: ResourceSet, *, reattach: bool) -> None: ...
     def interrupt(self, job: Job, exception: Context) -> None: ...
+    def run_script(self, job: Job, script: Script) -> None: ...
+    def new_attempt(self, job: Job, now: float) -> Job: ...
     def retire(self, job: Job) -> None: ...
+    def work_deferred(self) -> None: ...
+
+
+class HookFailed(Exception):
+    """A plugin raised. The text says which, and why."""
+
+
+class Hooks(Protocol):
+    def job_added(self, job: Job) -> None: ...
+    def add_dependencies(self, job: Job) -> None: ...
+    def priority(self, job: Job) -> int: ...
+    def job_started(self, job: Job) -> None: ...
+    def job_ended(self, job: Job) -> None: ...
 
 
 class Machine:
-    def __init__(self, effects: Effects) -> None:
+    def __init__(self, effects: Effects, hooks: Hooks) -> None:
         self.jobs: dict[int, Job] = {}
+        #: The active jobs that are retries, by the ID of their first attempt.
+        self.retries: dict[int, Job] = {}
+        #: The number of active jobs in each named queue.
+        self.queue_sizes: Counter[str | None] = Counter()
         #: The jobs that have resources.
         self.running: dict[int, Job] = {}
         #: The IDs of the jobs whose start request is in flight.
         self.starting: set[int] = set()
+        #: Which of the prolog and the epilog are configured.
+        self.scripts: set[Script] = set()
         self.queue = AllocQueue(effects)
         self._effects = effects
+        self._hooks = hooks
         self._exec_ready = False
         #: The IDs of the jobs that an earlier exec service may have started.
         self._orphans: set[int] = set()
+        self._deferred: deque[tuple[Job, Callable[[Job, float], None]]] = deque()
+        self._deferred_announced = False
 
     def add(self, job: Job, now: float) -> None:
         """Take a job that has just been submitted."""
-        self.jobs[job.id] = job
-        self._advance(job, now)
+        self._insert(job, now)
+        self.call_hook(job, now, self._hooks.job_added)
+        self._begin(job, now)
 
-    def restore(self, job: Job, now: float) -> None:
-        """Take a job that was replayed from an earlier run."""
-        self._post(job, now, "flux-restart")
-        if job.has_resources:
-            self.running[job.id] = job
-            self._orphans.add(job.id)
-        self.add(job, now)
+    def restore(self, jobs: list[Job], now: float) -> None:
+        """Take the jobs that were replayed from an earlier run."""
+        for job in jobs:
+            self._post(job, now, "flux-restart")
+            self._insert(job, now)
+            if job.has_resources:
+                self.running[job.id] = job
+                self.queue.count(job)
+                if job.prolog is not Stage.RUNNING:
+                    self._orphans.add(job.id)
+        for job in sorted(jobs, key=lambda job: job.first_attempt):
+            self.call_hook(job, now, self._hooks.job_added)
+        for job in jobs:
+            if job.prolog is Stage.RUNNING:
+                self._fail(job, now, "prolog", "the broker stopped during the prolog")
+                self._post(job, now, "prolog-finish", {"description": "job-manager.prolog", "status": 256})
+            elif job.epilog is Stage.RUNNING:
+                self._effects.run_script(job, "epilog")
+            self._begin(job, now)
+
+    def defer(self, job: Job, action: Callable[[Job, float], None]) -> None:
+        """Have `run_deferred` call the action with the job and the time, if the job is still active."""
+        if not self._deferred_announced:
+            self._deferred_announced = True
+            self._effects.work_deferred()
+        self._deferred.append((job, action))
+
+    @property
+    def has_deferred(self) -> bool:
+        return bool(self._deferred)
+
+    def run_deferred(self, now: float, most: int) -> bool:
+        """Return whether any is left."""
+        for _ in range(most):
+            if not self._deferred:
+                break
+            job, action = self._deferred.popleft()
+            if job.state is not State.INACTIVE:
+                action(job, now)
+        self._deferred_announced = bool(self._deferred)
+        return self._deferred_announced
+
+    def call_hook(self, job: Job, now: float, hook: Callable[[Job], None]) -> None:
+        try:
+            hook(job)
+        except HookFailed as failure:
+            self._fail(job, now, "plugin", str(failure))
+            self.defer(job, self._advance)
+
+    # What users and plugins do.
 
     def raise_exception(self, job: Job, now: float, exception: Context) -> None:
-        self._post(job, now, "exception", exception)
-        if job.id in self.starting:
-            self._effects.interrupt(job, exception)
+        self._raise(job, now, exception)
         if exception["severity"] == 0:
+            self._advance(job, now)
+
+    def add_dependency(self, job: Job, now: float, description: str) -> None:
+        unmet = (job.conditions or {}).get(description)
+        if unmet is False:
+            raise AlreadySatisfied(description)
+        if job.state is State.DEPEND and not unmet:
+            self._post(job, now, "dependency-add", {"description": description})
+
+    def remove_dependency(self, job: Job, now: float, description: str) -> None:
+        if job.state is State.DEPEND and job.conditions and job.conditions.get(description):
+            self._post(job, now, "dependency-remove", {"description": description})
             self._advance(job, now)
 
     def set_urgency(self, job: Job, now: float, urgency: int, userid: int) -> None:
         self._post(job, now, "urgency", {"userid": userid, "urgency": urgency})
-        if job.state is State.SCHED and job.priority != priority_for(urgency):
-            self._post(job, now, "priority", {"priority": priority_for(urgency)})
-            self.queue.add(job)
+        self.reprioritize(job, now)
 
-    def add_memo(self, job: Job, now: float, memo: Context) -> None:
-        self._post(job, now, "memo", memo)
+    def reprioritize(self, job: Job, now: float) -> None:
+        if job.state is State.SCHED and self._assign_priority(job, now):
+            self._advance(job, now)
+
+    def update(self, job: Job, now: float, updates: Context) -> None:
+        """A pending job asks the scheduler anew."""
+        self.queue.withdraw(job)
+        self.queue_sizes[job.queue] -= 1
+        self._post(job, now, "jobspec-update", updates)
+        self.queue_sizes[job.queue] += 1
+        if job.state is State.SCHED:
+            self._assign_priority(job, now)
+            self._advance(job, now)
+
+    def note(self, job: Job, now: float, name: str, context: Context) -> None:
+        """Post an event that calls for no action: memo, set-flags or resource-update."""
+        self._post(job, now, name, context)
+
+    # What the scheduler does.
 
     def granted(self, job: Job, now: float, R: ResourceSet, annotations: Context | None) -> None:
-        self.queue.answered(job)
-        if job.state is State.SCHED:
-            job.R = R
-            self.running[job.id] = job
-            self._effects.store_resources(job, R)
-            if annotations:
-                job.annotate(annotations)
-            self._post(job, now, "alloc", {"annotations": job.annotations} if job.annotations else None)
-        else:  # the grant crossed a cancellation
+        if job.id in self.queue.cancelling:  # the two crossed
             self._effects.free(job, R)
+            self.withdrawn(job, now)
+            return
+        self.queue.answered(job)
+        job.R = R
+        self.running[job.id] = job
+        self._effects.store_resources(job, R)
+        if annotations:
+            job.annotate(annotations)
+        self._post(job, now, "alloc", {"annotations": job.annotations} if job.annotations else None)
         self._advance(job, now)
         self.queue.send()
 
-    def denied(self, job: Job, now: float, note: str, userid: int) -> None:
-        if job.state is State.SCHED:
-            self._post(
-                job, now, "exception", {"type": "alloc", "severity": 0, "note": note, "userid": userid}
-            )
+    def denied(self, job: Job, now: float, note: str) -> None:
+        if job.id not in self.queue.cancelling:
+            self._fail(job, now, "alloc", note)
         self.withdrawn(job, now)
 
     def withdrawn(self, job: Job, now: float) -> None:
@@ -92,6 +188,8 @@ class Machine:
     def scheduler_lost(self, now: float) -> None:
         for job in self.queue.scheduler_lost():
             self._reconsider(job, now)
+
+    # What the exec service and the scripts do.
 
     def exec_ready(self, now: float) -> None:
         self._exec_ready = True
@@ -105,6 +203,7 @@ class Machine:
 
     def started(self, job: Job, now: float) -> None:
         self._post(job, now, "start")
+        self.call_hook(job, now, self._hooks.job_started)
 
     def finished(self, job: Job, now: float, status: int) -> None:
         self._post(job, now, "finish", {"status": status})
@@ -115,6 +214,12 @@ class Machine:
             self.starting.remove(job.id)
             self._advance(job, now)
 
+    def script_finished(self, job: Job, now: float, script: Script, status: int, failure: str | None) -> None:
+        if failure and script == "prolog":
+            self._fail(job, now, "prolog", failure)
+        self._post(job, now, f"{script}-finish", {"description": f"job-manager.{script}", "status": status})
+        self._advance(job, now)
+
     def _post(self, job: Job, now: float, name: str, context: Context | None = None) -> None:
         self._effects.record(job, now, name, context)
         job.apply(now, name, context)
@@ -123,26 +228,69 @@ class Machine:
         if job.flags & SUBMIT_DEBUG:
             self._post(job, now, name)
 
+    def _raise(self, job: Job, now: float, exception: Context) -> None:
+        self._post(job, now, "exception", exception)
+        if job.has_resources:
+            self._effects.interrupt(job, exception)
+
+    def _fail(self, job: Job, now: float, kind: str, note: str) -> None:
+        self._raise(job, now, {"type": kind, "severity": 0, "note": note})
+
+    def _insert(self, job: Job, now: float) -> None:
+        self.jobs[job.id] = job
+        self.queue_sizes[job.queue] += 1
+        if job.attempt > 1:
+            self.retries[job.first_attempt] = job
+        if job.state is State.NEW:
+            self._post(job, now, "validate")
+
+    def _begin(self, job: Job, now: float) -> None:
+        if job.state is State.DEPEND and job.attempt == 1:
+            self.call_hook(job, now, self._hooks.add_dependencies)
+        self._advance(job, now)
+
+    def _assign_priority(self, job: Job, now: float) -> bool:
+        """Return whether anything has changed."""
+        try:
+            extreme = {URGENCY_HOLD: PRIORITY_HOLD, URGENCY_EXPEDITE: PRIORITY_MAX}.get(job.urgency)
+            priority = self._hooks.priority(job) if extreme is None else extreme
+        except HookFailed as failure:
+            self._fail(job, now, "plugin", str(failure))
+            return True
+        if job.state is State.SCHED and priority == job.priority:
+            return False
+        self._post(job, now, "priority", {"priority": priority})
+        return True
+
     def _reconsider(self, job: Job, now: float) -> None:
+        self.queue.uncount(job)
         if job.annotations:
             job.annotate({"sched": None})
         self._advance(job, now)
 
     def _advance(self, job: Job, now: float) -> None:
         """Do all that the job's state calls for. Calling it again does no harm."""
-        if job.state is State.NEW:
-            self._post(job, now, "validate")
-        if job.state is State.DEPEND:
+        if job.state is State.DEPEND and not job.unmet:
             self._post(job, now, "depend")
         if job.state is State.PRIORITY:
-            self._post(job, now, "priority", {"priority": priority_for(job.urgency)})
+            self._assign_priority(job, now)
             self._debug(job, now, "debug.alloc-request")
         if job.state is State.SCHED:
             self.queue.add(job)
         elif job.state is State.RUN and not job.released:
-            self._start(job, now)
-        else:
+            if job.id in self._orphans or job.id in self.starting or self._run_script(job, now, "prolog"):
+                self._start(job, now)
+        elif job.state in (State.RUN, State.CLEANUP):
             self._clean_up(job, now)
+
+    def _run_script(self, job: Job, now: float, script: Script) -> bool:
+        """Return whether the job is past it."""
+        stage = job.prolog if script == "prolog" else job.epilog
+        if stage is Stage.NOT_RUN and script in self.scripts:
+            self._post(job, now, f"{script}-start", {"description": f"job-manager.{script}"})
+            self._effects.run_script(job, script)
+            return False
+        return stage is not Stage.RUNNING
 
     def _start(self, job: Job, now: float) -> None:
         if self._exec_ready and job.R is not None and job.id not in self.starting:
@@ -155,20 +303,34 @@ class Machine:
 
     def _clean_up(self, job: Job, now: float) -> None:
         if job.state is State.RUN:
-            note = "the exec service released the job before it had finished"
-            self._post(job, now, "exception", {"type": "exec", "severity": 0, "note": note})
+            self._fail(job, now, "exec", "the exec service released the job before it had finished")
         self.queue.withdraw(job)
-        if job.id in self._orphans and job.waitstatus is None and not job.released:
+        if job.id in self._orphans and job.waitstatus is None and not job.released and not job.epilog:
             self._start(job, now)  # its tasks may be alive
             return
-        if job.id in self.starting or job.id in self.queue.sent:
+        if job.id in self.starting or job.id in self.queue.sent or job.prolog is Stage.RUNNING:
             return
         if job.has_resources and job.R is not None:
+            if not self._run_script(job, now, "epilog"):
+                return
             self._debug(job, now, "debug.free-request")
             self._effects.free(job, job.R)
             self._post(job, now, "free")
+        self._retire(job, now)
+
+    def _retire(self, job: Job, now: float) -> None:
+        self.retries.pop(job.first_attempt, None)
+        if job.deserves_retry:
+            attempt = self._effects.new_attempt(job, now)
+            self._post(job, now, "retry", {"id": attempt.id, "attempt": attempt.attempt})
+            self.add(attempt, now)
         self._post(job, now, "clean")
         del self.jobs[job.id]
+        self.queue_sizes[job.queue] -= 1
         self.running.pop(job.id, None)
         self._orphans.discard(job.id)
+        if job.cap:
+            self.queue.uncount(job)
+            self.queue.send()
         self._effects.retire(job)
+        self._hooks.job_ended(job)

@@ -4,59 +4,99 @@ import asyncio
 import contextlib
 import errno
 import time
-from collections import Counter
 from collections.abc import Callable
+from typing import Final
 
 from pureflux.broker.endpoint import Endpoint, method
 from pureflux.broker.router import Router
 from pureflux.formats import eventlog
 from pureflux.formats.eventlog import Event
 from pureflux.formats.resource_set import ResourceSet
-from pureflux.jobs.control import Control, Waits
+from pureflux.jobs.admission import Admission, first_events
+from pureflux.jobs.config import Settings
+from pureflux.jobs.control import Control
 from pureflux.jobs.exec_link import ExecLink
-from pureflux.jobs.job import Context, Job
+from pureflux.jobs.finder import Finder
+from pureflux.jobs.job import Context, Job, Script
 from pureflux.jobs.machine import Machine
+from pureflux.jobs.plugin_host import PluginHost
+from pureflux.jobs.plugin_stack import PluginStack
+from pureflux.jobs.purge import Purging, Tally
+from pureflux.jobs.queues import Queues
 from pureflux.jobs.sched_link import SchedLink
+from pureflux.jobs.scripts import Scripts
 from pureflux.jobs.summary import summarize
+from pureflux.jobs.update import Updates
+from pureflux.jobs.waits import Reaping, Waits
 from pureflux.protocol.jobs import JobIds, State
 from pureflux.protocol.message import Message
+from pureflux.store.kvs import KeyValueStore
 from pureflux.store.records import JobRecords, Record
 
-Follower = Callable[[int, Event], None]
+Follower = Callable[[Event], None]
+
+_DEFERRED_PER_TURN: Final = 500
 
 
 class JobManager:
-    def __init__(self, router: Router, records: JobRecords) -> None:
+    def __init__(self, router: Router, records: JobRecords, kvs: KeyValueStore, settings: Settings) -> None:
         #: For each job ID, who is told of its events as they happen.
         self.followers: dict[int, list[Follower]] = {}
-        #: How many jobs have ended with each result.
-        self.results = Counter(records.count_results())
-        self.machine = Machine(self)
+        self.tally = Tally(records)
+        self._settings = settings
         self._owner = router.owner
         self._records = records
+        journal = records.journal
         self._endpoint = endpoint = Endpoint(router, "job-manager")
-        self._waits = Waits(self.machine)
-        self._sched = SchedLink(endpoint, self.machine, records, self._waits.check)
-        self._exec = ExecLink(endpoint, self.machine, records.journal)
-        control = Control(self.machine, records, self._exec)
-        endpoint.serve(self, self._sched, self._exec, self._waits, control)
-        for record in records.load_active():
-            self.machine.restore(self._replayed(record), time.time())
+        self._plugins = PluginStack(lambda name, error: self._host.report(name, error))
+        self.machine = machine = Machine(self, self._plugins)
+        finder = Finder(machine, records)
+        self._host = PluginHost(router, machine, finder, journal, self._plugins)
+        self._waits = Waits(machine)
+        self._reaping = Reaping(journal, self._waits)
+        self.queues = Queues(machine, journal, self._waits)
+        self.admission = Admission(records, self._plugins, self.queues)
+        self._sched = SchedLink(endpoint, machine, records, self._waits.check)
+        self._exec = ExecLink(endpoint, machine, journal)
+        self._scripts = Scripts(router, endpoint, machine, self.settings)
+        purging = Purging(machine, records, kvs, self.tally, self._reaping.forget)
+        control = Control(machine, records, self._exec)
+        updates = Updates(endpoint, machine, records, self.admission, self._exec, self.settings)
+        endpoint.serve(self, self._sched, self._exec, self.queues, self._reaping, purging, control, updates)
+        self.configure(settings)
+        endpoint.spawn(purging.keep_limits(self.settings))
+        machine.restore([self._taken(record) for record in records.load_active()], time.time())
+
+    def settings(self) -> Settings:
+        return self._settings
+
+    def configure(self, settings: Settings) -> None:
+        """Change to new settings, or raise OSError and change nothing."""
+        self.queues.check_removable(settings.queues)
+        self._host.configure(settings.manager.plugins, self.settings)
+        self._settings = settings
+        self.queues.configure(settings.queues)
+        scripts: tuple[Script, ...] = ("prolog", "epilog")
+        self.machine.scripts = {script for script in scripts if getattr(settings.manager, script)}
 
     async def wind_down(self, seconds: float) -> None:
         """Start no more jobs, cancel those that run, and wait so long for them. Pending ones stay."""
-        self.machine.queue.stop()
-        note = "the instance is shutting down"
+        self.machine.queue.halt()
+        cancel = {
+            "type": "cancel",
+            "severity": 0,
+            "note": "the instance is shutting down",
+            "userid": self._owner,
+        }
+        for job in list(self.machine.running.values()):
+            if job.state is State.RUN:
+                self.machine.raise_exception(job, time.time(), cancel)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._waits.until(lambda: not self.machine.queue.sent)
-                for job in list(self.machine.running.values()):
-                    if job.state is State.RUN:
-                        cancel = {"type": "cancel", "severity": 0, "note": note, "userid": self._owner}
-                        self.machine.raise_exception(job, time.time(), cancel)
                 await self._waits.until(lambda: not self.machine.running)
 
     def close(self) -> None:
+        self._host.close()
         self._endpoint.close()
 
     @method("job-manager.submit")
@@ -67,14 +107,29 @@ class JobManager:
             record = self._records.get(jobid)
             if jobid in self.machine.jobs or not record.active:
                 raise OSError(errno.EEXIST, f"job {jobid} was submitted before")
-            self.machine.add(self._replayed(record), now)
+            self.machine.add(self._taken(record), now)
 
-    def _replayed(self, record: Record) -> Job:
+    def replayed(self, record: Record) -> Job:
         job = Job(record.id, record.variant())
-        job.replay(eventlog.decode(self._records.read(record, "eventlog")))
-        if job.t_run is not None:
-            job.R = ResourceSet.decode(self._records.read(record, "R"))
+        for event in eventlog.decode(self._records.read(record, "eventlog")):
+            if event.name == "alloc":
+                job.R = ResourceSet.decode(self._records.read(record, "R"))
+            job.apply(event.timestamp, event.name, event.context)
         return job
+
+    def _taken(self, record: Record) -> Job:
+        job = self.replayed(record)
+        self._reaping.job_added(job)
+        return job
+
+    def _run_deferred(self) -> None:
+        more = True
+        try:
+            more = self.machine.run_deferred(time.time(), _DEFERRED_PER_TURN)
+        finally:
+            if more:
+                self.work_deferred()
+        self._waits.check()
 
     # The machine's effects.
 
@@ -82,8 +137,8 @@ class JobManager:
         self._records.append(job.id, "eventlog", eventlog.encode(timestamp, name, context))
         if followers := self.followers.get(job.id):
             event = Event(timestamp, name, context)
-            for follower in followers:
-                follower(job.id, event)
+            for follower in tuple(followers):
+                follower(event)
 
     def store_resources(self, job: Job, R: ResourceSet) -> None:
         self._records.put(job.id, "R", R.encode())
@@ -105,10 +160,31 @@ class JobManager:
 
     def interrupt(self, job: Job, exception: Context) -> None:
         self._exec.interrupt(job, exception)
+        if exception["severity"] == 0:
+            self._scripts.interrupt(job)
+
+    def run_script(self, job: Job, script: Script) -> None:
+        self._scripts.run(job, script)
+
+    def new_attempt(self, job: Job, now: float) -> Job:
+        """It is written in the same commit as the end of the last, so a crash cannot part them."""
+        records, last = self._records, self._records.get(job.id)
+        events = eventlog.decode(records.read(last, "eventlog"))
+        updates = (event.context or {} for event in events if event.name == "jobspec-update")
+        link = {"number": job.attempt + 1, "first": job.first_attempt, "previous": job.id}
+        (jobid,) = self.admission.new_ids(1)
+        records.create(jobid, job.userid, last.template, last.values)
+        records.append(jobid, "eventlog", first_events(now, job.userid, job.urgency, job.flags, updates))
+        records.append(jobid, "eventlog", eventlog.encode(now, "attempt", link))
+        return self.replayed(records.get(jobid))
 
     def retire(self, job: Job) -> None:
         summary = summarize(job)
-        self._records.retire(job.id, summary["t_inactive"], summary["result"], summary)
-        self.results[summary["result"]] += 1
+        self._records.retire(job.id, summary)
+        self.tally.results[job.queue or "", summary["result"]] += 1
         self.followers.pop(job.id, None)
+        self._reaping.job_ended(job)
         self._waits.check()
+
+    def work_deferred(self) -> None:
+        asyncio.get_running_loop().call_soon(self._run_deferred)

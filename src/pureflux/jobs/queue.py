@@ -2,11 +2,13 @@
 
 import heapq
 import sys
-from typing import Protocol
+from collections.abc import Iterable
+from typing import Final, Protocol
 
 from pureflux.jobs.job import PRIORITY_HOLD, PRIORITY_MAX, Job
 
-_ID_BITS = 64
+_ID_BITS: Final = 64
+_ID_MASK: Final = (1 << _ID_BITS) - 1
 
 
 class Requests(Protocol):
@@ -20,46 +22,87 @@ def place(job: Job) -> int:
     return PRIORITY_MAX - (job.priority or 0) << _ID_BITS | job.id
 
 
+class _Lane:
+    """The jobs of one named queue."""
+
+    def __init__(self) -> None:
+        self.started = True
+        #: Places of waiting jobs, and stale ones, which are dropped as they come up.
+        self.heap: list[int] = []
+        self.sent: dict[int, Job] = {}
+        #: No job in `sent` has a later place.
+        self.last_place = 0
+
+
+class _Cap:
+    """The jobs of one sweep of which only so many may run."""
+
+    def __init__(self) -> None:
+        #: The IDs of those that the scheduler has, or that have resources.
+        self.holders: set[int] = set()
+        #: Places of those that came up in their lane while the cap was reached.
+        self.parked: list[int] = []
+
+
 class AllocQueue:
-    """Keeps the best jobs, up to the scheduler's limit, in the scheduler's hands."""
+    """Keeps the best jobs in the scheduler's hands. Each named queue has an equal share of its limit."""
 
     def __init__(self, requests: Requests) -> None:
-        self.started = True
         #: The jobs whose request is in flight.
         self.sent: dict[int, Job] = {}
+        #: The IDs of those that it was asked to give back.
+        self.cancelling: set[int] = set()
         self._requests = requests
         self._limit = 0
+        self._halted = False
         self._waiting: dict[int, Job] = {}
-        #: Places of waiting jobs, and stale ones, which are dropped as they come up.
-        self._heap: list[int] = []
-        self._cancelling: set[int] = set()
-        #: No job in `sent` has a later place.
-        self._last_place = 0
+        self._lanes: dict[str | None, _Lane] = {}
+        self._caps: dict[str, _Cap] = {}
 
     def __len__(self) -> int:
         return len(self._waiting)
 
     def add(self, job: Job) -> None:
         """Take a job that wants resources, or note that its priority has changed."""
-        if job.id not in self.sent:
-            self._wait(job)
-        elif job.priority == PRIORITY_HOLD:
-            self._cancel(job)
-        else:
-            self._last_place = max(self._last_place, place(job))
+        if job.priority == PRIORITY_HOLD:
+            self.withdraw(job)
+        elif job.id not in self.sent:
+            self._waiting[job.id] = job
+            heapq.heappush(self._lane(job.queue).heap, place(job))
+        elif job.id not in self.cancelling:
+            lane = self._lane(job.queue)
+            lane.last_place = max(lane.last_place, place(job))
             self._requests.reprioritize(job)
         self.send()
 
     def withdraw(self, job: Job) -> None:
         if job.id in self.sent:
             self._cancel(job)
-        else:
-            self._waiting.pop(job.id, None)
+        elif self._waiting.pop(job.id, None):
+            self.uncount(job)  # its turn may have come, and must pass to another
 
     def answered(self, job: Job) -> None:
         """The scheduler has given its last response about the job. Call `send` afterwards."""
         del self.sent[job.id]
-        self._cancelling.discard(job.id)
+        self.cancelling.discard(job.id)
+        for lane in self._lanes.values():
+            lane.sent.pop(job.id, None)
+
+    def count(self, job: Job) -> None:
+        """Count a job against its sweep's cap."""
+        if job.cap:
+            self._caps.setdefault(job.cap["group"], _Cap()).holders.add(job.id)
+
+    def uncount(self, job: Job) -> None:
+        """Let the next job of its sweep go ahead. Call `send` afterwards."""
+        if self._caps and job.cap and (cap := self._caps.get(job.cap["group"])):
+            cap.holders.discard(job.id)
+            while cap.parked:
+                if following := self._waiting_at(heapq.heappop(cap.parked)):
+                    heapq.heappush(self._lane(following.queue).heap, place(following))
+                    break
+            if not cap.holders and not cap.parked:
+                del self._caps[job.cap["group"]]
 
     def scheduler_ready(self, limit: int | None) -> None:
         self._limit = limit or sys.maxsize
@@ -69,48 +112,78 @@ class AllocQueue:
         """Return the jobs whose requests will now get no answer."""
         lost = list(self.sent.values())
         self._limit = 0
-        self.sent.clear()
-        self._cancelling.clear()
+        for job in lost:
+            self.answered(job)
         return lost
 
-    def start(self) -> None:
-        self.started = True
+    def start(self, name: str | None = None) -> None:
+        self._lane(name).started = True
         self.send()
 
-    def stop(self) -> None:
-        self.started = False
-        for job in self.sent.values():
-            self._cancel(job)
+    def stop(self, name: str | None = None) -> None:
+        lane = self._lane(name)
+        lane.started = False
+        self._cancel_all(lane.sent.values())
+
+    def remove(self, name: str | None) -> None:
+        """A named queue is no longer configured. Jobs that are still in it go on."""
+        if (lane := self._lanes.get(name)) and (lane.sent or lane.heap):
+            self.start(name)
+        else:
+            self._lanes.pop(name, None)
+
+    def halt(self) -> None:
+        """Start no job of any queue from now on."""
+        self._halted = True
+        self._cancel_all(self.sent.values())
 
     def send(self) -> None:
-        heap = self._heap
-        while heap and self.started and self._limit:
-            job = self._waiting.get(heap[0] & (1 << _ID_BITS) - 1)
-            if job is None or place(job) != heap[0]:
+        if self._limit and not self._halted:
+            for name, lane in self._lanes.items():
+                if lane.heap and lane.started:
+                    self._send_lane(name, lane, max(self._limit // len(self._lanes), 1))
+
+    def _send_lane(self, name: str | None, lane: _Lane, share: int) -> None:
+        heap = lane.heap
+        while heap:
+            job = self._waiting_at(heap[0])
+            if job is None or job.queue != name:
                 heapq.heappop(heap)
-            elif len(self.sent) < self._limit:
-                self._last_place = max(self._last_place, heapq.heappop(heap))
-                self.sent[job.id] = self._waiting.pop(job.id)
+            elif cap := self._reached_cap(job):
+                heapq.heappush(cap.parked, heapq.heappop(heap))
+            elif len(lane.sent) < share and len(self.sent) < self._limit:
+                lane.last_place = max(lane.last_place, heapq.heappop(heap))
+                lane.sent[job.id] = self.sent[job.id] = self._waiting.pop(job.id)
+                self.count(job)
                 self._requests.request_alloc(job)
             else:
-                self._make_room_for(heap[0])
+                self._make_room(lane, heap[0])
                 return
 
-    def _wait(self, job: Job) -> None:
-        if job.priority == PRIORITY_HOLD:
-            self._waiting.pop(job.id, None)
-        else:
-            self._waiting[job.id] = job
-            heapq.heappush(self._heap, place(job))
+    def _lane(self, name: str | None) -> _Lane:
+        return self._lanes.get(name) or self._lanes.setdefault(name, _Lane())
 
-    def _make_room_for(self, better: int) -> None:
-        if better < self._last_place and not self._cancelling:
-            last = max(self.sent.values(), key=place)
-            self._last_place = place(last)
-            if better < self._last_place:
+    def _waiting_at(self, where: int) -> Job | None:
+        job = self._waiting.get(where & _ID_MASK)
+        return job if job and place(job) == where else None
+
+    def _reached_cap(self, job: Job) -> _Cap | None:
+        if self._caps and job.cap and (cap := self._caps.get(job.cap["group"])):
+            return cap if len(cap.holders) >= job.cap["limit"] else None
+        return None
+
+    def _make_room(self, lane: _Lane, better: int) -> None:
+        if better < lane.last_place and lane.sent and self.cancelling.isdisjoint(lane.sent):
+            last = max(lane.sent.values(), key=place)
+            lane.last_place = place(last)
+            if better < lane.last_place:
                 self._cancel(last)
 
+    def _cancel_all(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self._cancel(job)
+
     def _cancel(self, job: Job) -> None:
-        if job.id not in self._cancelling:
-            self._cancelling.add(job.id)
+        if job.id not in self.cancelling:
+            self.cancelling.add(job.id)
             self._requests.cancel_alloc(job)

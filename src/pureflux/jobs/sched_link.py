@@ -101,23 +101,22 @@ class SchedLink:
         if not (job := self._machine.queue.sent.get(answer.id)):
             raise OSError(errno.EPROTO, f"job {answer.id} has no request in flight")
         if answer.type is AllocType.SUCCESS:
-            self._granted(job, answer, response.userid)
+            self._granted(job, answer)
         elif answer.type is AllocType.ANNOTATE:
             job.annotate(answer.annotations or {})
         elif answer.type is AllocType.DENY:
-            self._machine.denied(job, time.time(), answer.note or "", response.userid)
+            self._machine.denied(job, time.time(), answer.note or "")
         else:
             self._machine.withdrawn(job, time.time())
-            self._settled()
+        self._settled()
 
-    def _granted(self, job: Job, answer: AllocResponse, userid: int) -> None:
+    def _granted(self, job: Job, answer: AllocResponse) -> None:
         try:
             R = answer.R if answer.R is not None else self._stored_resources(job)
         except FormatError as error:
-            self._machine.denied(job, time.time(), f"the scheduler gave no valid R: {error}", userid)
+            self._machine.denied(job, time.time(), f"the scheduler gave no valid R: {error}")
         else:
             self._machine.granted(job, time.time(), R, answer.annotations)
-            self._settled()
 
     def _stored_resources(self, job: Job) -> ResourceSet:
         record = self._records.get(job.id)

@@ -6,7 +6,7 @@ from typing import Any, Final
 from pureflux.formats import idset, layout
 from pureflux.formats.jobspec import Resource
 from pureflux.jobs.job import Job
-from pureflux.protocol.jobs import Result
+from pureflux.protocol.jobs import Result, State
 
 ATTRIBUTES: Final = (
     *("userid", "urgency", "priority", "state"),
@@ -14,6 +14,7 @@ ATTRIBUTES: Final = (
     *("name", "cwd", "queue", "project", "bank", "duration", "expiration"),
     *("ntasks", "ncores", "nnodes", "ranks", "nodelist"),
     *("success", "result", "waitstatus", "annotations", "dependencies"),
+    *("attempt", "first_attempt", "next_attempt"),
     *("exception_occurred", "exception_type", "exception_severity", "exception_note"),
 )
 
@@ -43,7 +44,12 @@ def summarize(job: Job) -> dict[str, Any]:
         "ntasks": layout.task_count(jobspec, job.R),
         "waitstatus": job.waitstatus,
         "annotations": job.annotations,
+        "next_attempt": job.next_attempt,
     }
+    if job.retry_of:
+        summary["attempt"], summary["first_attempt"] = job.attempt, job.retry_of
+    if job.state is State.DEPEND and job.conditions:
+        summary["dependencies"] = [description for description, unmet in job.conditions.items() if unmet]
     if (R := job.R) is None:
         summary["nnodes"] = _asked(jobspec.resources, "node") or None
         summary["ncores"] = _asked(jobspec.resources, "core") or None

@@ -54,14 +54,16 @@ class Submit(Struct, frozen=True):
     flags: int
 
 
-class Submitted(Struct, frozen=True):
+class Submitted(Struct, frozen=True, omit_defaults=True):
     id: JobId
+    warnings: list[str] = []
 
 
-class SweepSubmitted(Struct, frozen=True):
-    """One ID for each row. A sweep is accepted or refused as a whole."""
+class SweepSubmitted(Struct, frozen=True, omit_defaults=True):
+    """For each row, its ID or why a plugin refused it. What is wrong with them all is an error response."""
 
-    ids: list[JobId]
+    ids: list[JobId | str]
+    warnings: list[str] = []
 
 
 class Raise(Struct, frozen=True, omit_defaults=True):
@@ -145,8 +147,17 @@ class QueueStart(Struct, frozen=True, omit_defaults=True):
     reason: str | None = None
 
 
+class QueueEnable(Struct, frozen=True, omit_defaults=True):
+    """job-manager.queue-enable"""
+
+    enable: bool
+    all: bool
+    name: str | None = None
+    reason: str | None = None
+
+
 class QueueName(Struct, frozen=True, omit_defaults=True):
-    """job-manager.queue-status"""
+    """job-manager.queue-status. For job-manager.drain and job-manager.idle, no name means all queues."""
 
     name: str | None = None
 
@@ -168,6 +179,56 @@ class Idle(Struct, frozen=True):
     """The reply to job-manager.idle, once no job runs or can. job-manager.drain waits for no active job."""
 
     pending: int
+
+
+#: As a signed and as an unsigned number.
+ANY_JOB: Final = (-1, 2**64 - 1)
+
+
+class Wait(Struct, frozen=True):
+    """job-manager.wait, for one waitable job or for ANY_JOB. With nothing to wait for, it gives ECHILD."""
+
+    id: int
+
+
+class Waited(Struct, frozen=True):
+    id: JobId
+    success: bool
+    errstr: str
+
+
+class Update(Struct, frozen=True):
+    """job-manager.update, with keys such as "attributes.system.duration"."""
+
+    id: JobId
+    updates: dict[str, Any]
+
+
+class Purge(Struct, frozen=True):
+    """job-manager.purge, of at most `batch` jobs. A limit of -1 is none. Without `force`, it only counts."""
+
+    age_limit: float
+    num_limit: int
+    batch: Annotated[int, Meta(ge=1)]
+    force: bool
+
+
+class PurgeJob(Struct, frozen=True):
+    """job-manager.purge-id"""
+
+    id: JobId
+    force: int | bool
+
+
+class Count(Struct, frozen=True):
+    count: int
+
+
+class ManagerStats(Struct, frozen=True):
+    """The reply to job-manager.stats-get."""
+
+    active_jobs: int
+    inactive_jobs: int
 
 
 class AllocQuery(Struct, frozen=True):
@@ -206,6 +267,7 @@ class WatchedEvent(Struct, frozen=True):
 class EventsWatch(Struct, frozen=True):
     """job-info.events-watch: the named events of many jobs, past ones first, until all are inactive.
 
+    Later attempts are told under the same ID, each after an event `retry`. Only the last has `clean`.
     It streams WatchedEvents. job-info.events-watch-cancel ends it.
     """
 

@@ -81,6 +81,16 @@ class Free(Struct, frozen=True, gc=False):
     final: bool = True
 
 
+class Expiration(Struct, frozen=True):
+    """sched.expiration, which asks whether a job may end at another time, and the event job-expiration.
+
+    0 means never. The reply may have an `expiration` of its own, if the instance itself ends.
+    """
+
+    id: int
+    expiration: float
+
+
 class FeasibilityCheck(Struct, frozen=True):
     """feasibility.check, which fails with the reason if the job could never run."""
 

@@ -22,6 +22,10 @@ class Allocator:
         self.allocations: dict[int, Allocation] = {}
         self._resources = resources
 
+    @property
+    def expiration(self) -> float:
+        return self._resources.expiration
+
     def check_duration(self, duration: float, now: float) -> None:
         """Refuse a new job whose time limit lies past the end of the instance."""
         left = self._time_left(now)

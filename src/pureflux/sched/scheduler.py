@@ -99,6 +99,14 @@ class Scheduler:
         self._policy.resources_freed()
         self._wake()
 
+    @method("sched.expiration")
+    def expiration(self, message: Message, payload: sched.Expiration) -> sched.Expiration:
+        if payload.id not in self._allocator.allocations:
+            raise OSError(errno.ENOENT, "the job has no resources")
+        if (end := self._allocator.expiration) and payload.expiration > end:
+            raise OSError(errno.EINVAL, "the job would outlast the instance; ask for less time")
+        return sched.Expiration(payload.id, payload.expiration or end)
+
     @method("sched.resource-status")
     def resource_status(self, message: Message) -> Usage:
         everything = self._allocator.everything()
@@ -145,8 +153,8 @@ class Scheduler:
             self._deny(message, jobid, error)
         else:
             self._pending[jobid] = _Pending(message, jobspec, priority, request)
-            self._policy.add(jobid, priority, request)
-            if self._policy.head() == jobid:
+            self._policy.add(jobid, priority, request, jobspec.system.get("queue"))
+            if jobid in self._policy.heads():
                 self._wake()
 
     def _admit_again(self) -> None:
@@ -168,10 +176,13 @@ class Scheduler:
             if time.monotonic() > deadline:
                 self._wake()
                 return
-        if (head := self._policy.head()) is not None and not (job := self._pending[head]).annotated:
-            job.annotated = True
-            reason = {"sched": {"reason_pending": "insufficient resources"}}
-            self._endpoint.respond(job.message, AllocResponse(head, AllocType.ANNOTATE, annotations=reason))
+        for head in self._policy.heads():
+            if not (job := self._pending[head]).annotated:
+                job.annotated = True
+                reason = {"sched": {"reason_pending": "insufficient resources"}}
+                self._endpoint.respond(
+                    job.message, AllocResponse(head, AllocType.ANNOTATE, annotations=reason)
+                )
 
     def _try(self, jobid: int, job: _Pending) -> None:
         try:

@@ -19,9 +19,9 @@ CREATE TABLE templates (
 );
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY, userid INTEGER NOT NULL, template INTEGER NOT NULL, t_inactive REAL,
-    result INTEGER, summary BLOB, contents BLOB NOT NULL
+    result INTEGER, queue TEXT, summary BLOB, contents BLOB NOT NULL
 );
-CREATE INDEX jobs_by_end ON jobs (t_inactive, result);
+CREATE INDEX jobs_by_end ON jobs (t_inactive, result, queue);
 CREATE TABLE chunks (
     job INTEGER NOT NULL, key TEXT NOT NULL, position INTEGER NOT NULL, data BLOB NOT NULL,
     PRIMARY KEY (job, key, position)

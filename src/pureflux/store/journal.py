@@ -88,8 +88,17 @@ class Journal:
         rows = self.query("SELECT value FROM settings WHERE name = ?", name)
         return msgspec.msgpack.decode(rows[0][0]) if rows else None
 
+    def settings(self, prefix: str) -> dict[str, Any]:
+        """Those whose names start with `prefix`, by the rest of their names."""
+        rows = self.query("SELECT name, value FROM settings WHERE name >= ?1 AND name < ?1 || x'ff'", prefix)
+        return {name.removeprefix(prefix): msgspec.msgpack.decode(value) for name, value in rows}
+
     def save_setting(self, name: str, value: object) -> None:
-        self.insert("settings", [(name, msgspec.msgpack.encode(value))])
+        """None removes it."""
+        if value is None:
+            self.execute("DELETE FROM settings WHERE name = ?", name)
+        else:
+            self.insert("settings", [(name, msgspec.msgpack.encode(value))])
 
     def execute(self, sql: str, *parameters: object) -> None:
         self._next.statements.append((sql, parameters))

@@ -103,6 +103,19 @@ class KeyValueStore:
             write()
         self._install(transaction)
 
+    def forget_jobs(self, jobids: list[int]) -> None:
+        """Remove what the tree holds in the directories of purged jobs."""
+        transaction = Transaction(self._root)
+        for jobid in jobids:
+            path = job_directory(jobid)
+            while len(path) > 1 and (node := transaction.root.find(path)):
+                if len(path) < JOB_DEPTH and (not isinstance(node, Directory) or node.entries):
+                    break
+                transaction.remove(path)
+                path = path[:-1]
+        if transaction.changes:
+            self._install(transaction)
+
     def _install(self, transaction: Transaction) -> None:
         self._root = transaction.root
         self.sequence += 1

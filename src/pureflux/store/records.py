@@ -7,10 +7,12 @@ newest bytes stay in the row. Active jobs are in memory; a finished one leaves o
 import asyncio
 import errno
 from collections.abc import Iterable, Iterator
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
+from pureflux.formats import eventlog
+from pureflux.formats.revision import revise
 from pureflux.formats.sweep import Variant
 from pureflux.store.journal import Journal
 from pureflux.store.templates import StoredTemplate, Templates
@@ -21,13 +23,21 @@ STORED_KEYS: Final = ("eventlog", "R", "guest.exec.eventlog", "guest.input", "gu
 
 _LONGEST_TAIL_BYTES: Final = 16 << 10
 _PAGE_ROWS: Final = 500
-_LATEST_FIRST: Final = "ORDER BY t_inactive DESC, result DESC, id DESC"
+_JOBS_READ_PER_PURGED: Final = 10
+_LAST_ID_SETTING: Final = "jobs.last-id"
+_LATEST_FIRST: Final = "ORDER BY t_inactive DESC, result DESC, queue DESC, id DESC"
 _COLUMNS: Final = "id, userid, template, t_inactive, contents"
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_contents = msgspec.msgpack.Decoder(
     tuple[tuple[str, ...], dict[str, bytearray], dict[str, int] | None]
 ).decode
+
+
+class Finished(NamedTuple):
+    id: int
+    queue: str
+    result: int
 
 
 class Record(msgspec.Struct, gc=False):
@@ -41,6 +51,7 @@ class Record(msgspec.Struct, gc=False):
     chunked: dict[str, int] | None = None
     t_inactive: float | None = None
     result: int | None = None
+    queue: str | None = None
     summary: bytes | None = None
 
     @property
@@ -63,6 +74,8 @@ class JobRecords:
         self._being_written: list[list[Record]] = []
         self._unwritten_chunks: dict[tuple[int, str], list[tuple[int, bytes]]] = {}
         self._waiting: dict[int, list[asyncio.Future[None]]] = {}
+        self._purged_since_drop = 0
+        self._drop_due = False
         journal.contributors.append(self._contribute)
 
     def load_active(self) -> list[Record]:
@@ -102,10 +115,11 @@ class JobRecords:
             self.journal.execute("DELETE FROM chunks WHERE job = ? AND key = ?", jobid, key)
         self.append(jobid, key, data)
 
-    def retire(self, jobid: int, t_inactive: float, result: int, summary: dict[str, Any]) -> None:
+    def retire(self, jobid: int, summary: dict[str, Any]) -> None:
         """Close a job's record. `summary` is what listings will show of it."""
         record = self._changed[jobid] = self._live[jobid]
-        record.t_inactive, record.result, record.summary = t_inactive, result, msgspec.json.encode(summary)
+        record.t_inactive, record.result = summary["t_inactive"], summary["result"]
+        record.queue, record.summary = summary.get("queue", ""), msgspec.json.encode(summary)
         self.journal.note_change()
         self.wake(jobid)
 
@@ -125,7 +139,7 @@ class JobRecords:
         if key == "J":
             return record.template.signed_jobspec_of(record.values)
         if key == "jobspec":
-            return record.template.jobspec_of(record.values)
+            return self._amended_jobspec(record)
         size = len(record.tails[key]) + (record.chunked or {}).get(key, 0)
         if limit is not None and size > limit:
             raise OSError(errno.EFBIG, f"{key} has {size} bytes, too many for one message; watch it instead")
@@ -174,17 +188,35 @@ class JobRecords:
     def summaries(self, since: float) -> Iterator[list[dict[str, Any]]]:
         """Pages of the jobs that have finished by now and after `since`, the latest first."""
         recent = {record.id: record for record in self._unwritten() if (record.t_inactive or 0) > since}
-        latest = self.journal.query(f"SELECT t_inactive, result, id FROM jobs {_LATEST_FIRST} LIMIT 1")
+        latest = self.journal.query(f"SELECT t_inactive, result, queue, id FROM jobs {_LATEST_FIRST} LIMIT 1")
         return self._summary_pages(recent, since, latest[0] if latest else None)
 
-    def count_results(self) -> dict[int, int]:
-        """How many written jobs have finished with each result."""
-        sql = "SELECT result, count(*) FROM jobs WHERE t_inactive IS NOT NULL GROUP BY result"
-        return dict(self.journal.query(sql))
+    def count_results(self) -> dict[tuple[str, int], int]:
+        """How many written jobs have finished in each queue with each result."""
+        sql = "SELECT queue, result, count(*) FROM jobs WHERE t_inactive IS NOT NULL GROUP BY queue, result"
+        return {(queue, result): count for queue, result, count in self.journal.query(sql)}
+
+    def count_finished(self, *, before: float) -> int:
+        return int(self.journal.query("SELECT count(*) FROM jobs WHERE t_inactive < ?", before)[0][0])
+
+    def oldest_finished(self, count: int) -> list[Finished]:
+        sql = "SELECT id, queue, result FROM jobs WHERE t_inactive IS NOT NULL ORDER BY t_inactive LIMIT ?"
+        return [Finished(*row) for row in self.journal.query(sql, count)]
+
+    def purge(self, jobids: list[int], *, remaining: int) -> None:
+        """Remove finished jobs that have been written. `remaining` is how many others there are."""
+        self.journal.save_setting(_LAST_ID_SETTING, self.last_id())
+        marks = ",".join("?" * len(jobids))
+        self.journal.execute(f"DELETE FROM jobs WHERE id IN ({marks})", *jobids)
+        self.journal.execute(f"DELETE FROM chunks WHERE job IN ({marks})", *jobids)
+        self._purged_since_drop += len(jobids)
+        # Finding the templates that no job uses reads every job, so it waits until that is worth it.
+        self._drop_due = self._purged_since_drop * _JOBS_READ_PER_PURGED >= remaining + len(self._live)
 
     def last_id(self) -> int:
-        """The highest ID written, or 0."""
-        return int(self.journal.query("SELECT coalesce(max(id), 0) FROM jobs")[0][0])
+        """The highest ID ever written, or 0."""
+        highest = self.journal.query("SELECT coalesce(max(id), 0) FROM jobs")[0][0]
+        return int(max(highest, self.journal.setting(_LAST_ID_SETTING) or 0))
 
     def newest_ids(self, userid: int, limit: int | None) -> list[int]:
         sql = "SELECT id FROM jobs WHERE userid = ? ORDER BY id DESC LIMIT ?"
@@ -202,18 +234,31 @@ class JobRecords:
         return prefixes
 
     def _summary_pages(
-        self, recent: dict[int, Record], since: float, start: tuple[float, int, int] | None
+        self, recent: dict[int, Record], since: float, start: tuple[Any, ...] | None
     ) -> Iterator[list[dict[str, Any]]]:
         ordered = sorted(recent.values(), key=lambda record: (record.t_inactive, record.id), reverse=True)
         yield [msgspec.json.decode(record.summary) for record in ordered if record.summary]
         sql = (
-            "SELECT t_inactive, result, id, summary FROM jobs WHERE t_inactive > ?"
-            f" AND (t_inactive, result, id) <= (?, ?, ?) {_LATEST_FIRST} LIMIT {_PAGE_ROWS + 1}"
+            "SELECT t_inactive, result, queue, id, summary FROM jobs WHERE t_inactive > ?"
+            f" AND (t_inactive, result, queue, id) <= (?, ?, ?, ?) {_LATEST_FIRST} LIMIT {_PAGE_ROWS + 1}"
         )
         while start:
             rows = self.journal.query(sql, since, *start)
-            start = rows.pop()[:3] if len(rows) > _PAGE_ROWS else None
-            yield [msgspec.json.decode(row[3]) for row in rows if row[2] not in recent]
+            start = rows.pop()[:-1] if len(rows) > _PAGE_ROWS else None
+            yield [msgspec.json.decode(summary) for *_, jobid, summary in rows if jobid not in recent]
+
+    def _amended_jobspec(self, record: Record) -> bytes:
+        """With the defaults and amendments that it was given as it entered (RFC 33), but no later update."""
+        log = self.read(record, "eventlog")
+        if b'"jobspec-update"' not in log:
+            return record.template.jobspec_of(record.values)
+        variant = record.variant()
+        for event in eventlog.decode(log):
+            if event.name == "jobspec-update":
+                variant = revise(variant, event.context or {})
+            elif event.name == "validate":
+                break
+        return variant.jobspec().encode()
 
     def _unwritten(self) -> Iterator[Record]:
         for records in (self._changed.values(), *self._being_written):
@@ -223,8 +268,13 @@ class JobRecords:
         return Record(jobid, userid, self.templates.load(template), *_decode_contents(contents), t_inactive)
 
     def _contribute(self) -> None:
-        if not self._changed:
-            return
+        if self._changed:
+            self._write_changed()
+        if self._drop_due:
+            self._drop_due, self._purged_since_drop = False, 0
+            self.templates.drop_unused()
+
+    def _write_changed(self) -> None:
         records = list(self._changed.values())
         self._changed.clear()
         chunks: list[tuple[int, str, int, bytes]] = []
@@ -234,7 +284,7 @@ class JobRecords:
                 if len(tail) > _LONGEST_TAIL_BYTES:
                     chunks.append(self._cut_chunk(record, key))
             contents = _encode((record.values, record.tails, record.chunked))
-            ending = record.t_inactive, record.result, record.summary
+            ending = record.t_inactive, record.result, record.queue, record.summary
             rows.append((record.id, record.userid, record.template.number, *ending, contents))
         self.journal.insert("jobs", rows)
         self.journal.insert("chunks", chunks)

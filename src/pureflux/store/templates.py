@@ -23,6 +23,8 @@ class StoredTemplate:
         self.signature = signature
         self.paths = paths
         self.jobspec = jobspec
+        #: How often unused templates had been dropped when this one was last written.
+        self.drops_seen = -1
 
     @functools.cached_property
     def template(self) -> Template:
@@ -44,6 +46,7 @@ class Templates:
         self._journal = journal
         self._last_number: int = journal.query("SELECT coalesce(max(id), 0) FROM templates")[0][0]
         self._loaded: weakref.WeakValueDictionary[int, StoredTemplate] = weakref.WeakValueDictionary()
+        self._drops = 0
         self._recent: dict[tuple[Any, ...], StoredTemplate] = {}
 
     def intern(self, header: str, signature: str, paths: Paths, jobspec: bytes) -> StoredTemplate:
@@ -56,13 +59,21 @@ class Templates:
         return stored
 
     def save(self, stored: StoredTemplate) -> None:
+        """Make sure that it is in the database."""
         if not stored.number:
             self._last_number = stored.number = self._last_number + 1
             self._loaded[stored.number] = stored
+        if stored.drops_seen != self._drops:
+            stored.drops_seen = self._drops
             paths = msgspec.msgpack.encode(stored.paths)
             row = stored.number, stored.header, stored.signature, paths, stored.jobspec
             self._journal.insert("templates", [row])
             self._journal.note_change(len(stored.jobspec))
+
+    def drop_unused(self) -> None:
+        """Every job's row must have been given to the journal."""
+        self._drops += 1
+        self._journal.execute("DELETE FROM templates WHERE id NOT IN (SELECT template FROM jobs)")
 
     def load(self, number: int) -> StoredTemplate:
         if stored := self._loaded.get(number):

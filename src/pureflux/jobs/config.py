@@ -1,0 +1,147 @@
+"""The sections of the configuration that are the job manager's: policy and queues (RFC 33), and its own."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from pureflux.formats import duration
+from pureflux.formats.constraint import check_property_name
+from pureflux.formats.errors import suggestion
+
+S = TypeVar("S", bound=Struct)
+
+#: -1 means no limit.
+Limit = Annotated[int, Meta(ge=-1)]
+#: In Flux Standard Duration, or in seconds.
+Duration = str | Annotated[float, Meta(ge=0)]
+QueueName = Annotated[str, Meta(pattern=r"^[\w.+-]{1,128}\Z")]
+
+
+def seconds(value: Duration) -> float:
+    return duration.decode(value) if isinstance(value, str) else value
+
+
+def _check_durations(**named: Duration | None) -> None:
+    for name, value in named.items():
+        try:
+            seconds(value or 0)
+        except ValueError as error:
+            raise ValueError(f"{name.replace('_', '-')}: {error}") from None
+
+
+class SystemDefaults(Struct, frozen=True):
+    duration: Duration | None = None
+    queue: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_durations(duration=self.duration)
+
+
+class Defaults(Struct, frozen=True):
+    system: SystemDefaults = SystemDefaults()
+
+
+class JobspecPolicy(Struct, frozen=True):
+    defaults: Defaults = Defaults()
+
+
+class Size(Struct, frozen=True):
+    nnodes: Limit | None = None
+    ncores: Limit | None = None
+    ngpus: Limit | None = None
+
+
+class JobSize(Struct, frozen=True):
+    max: Size = Size()
+    min: Size = Size()
+
+
+class Limits(Struct, frozen=True, rename="kebab"):
+    duration: Duration | None = None
+    job_size: JobSize = JobSize()
+
+    def __post_init__(self) -> None:
+        _check_durations(duration=self.duration)
+
+
+class Access(Struct, frozen=True, rename="kebab"):
+    allow_user: tuple[str, ...] | None = None
+    allow_group: tuple[str, ...] | None = None
+
+
+class Policy(Struct, frozen=True):
+    jobspec: JobspecPolicy = JobspecPolicy()
+    limits: Limits = Limits()
+    access: Access = Access()
+
+
+class Queue(Struct, frozen=True):
+    requires: tuple[str, ...] = ()
+    policy: Policy = Policy()
+
+    def __post_init__(self) -> None:
+        for name in self.requires:
+            check_property_name(name.removeprefix("^"))
+        if self.policy.jobspec.defaults.system.queue is not None:
+            raise ValueError("the default queue belongs in the top-level policy, not in a queue's")
+
+
+class Script(Struct, frozen=True, rename="kebab"):
+    """A prolog or an epilog."""
+
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]
+    per_rank: bool = False
+    timeout: Duration | None = None
+    kill_timeout: Duration = 60.0
+    cancel_on_exception: bool | None = None
+
+    def __post_init__(self) -> None:
+        _check_durations(timeout=self.timeout, kill_timeout=self.kill_timeout)
+
+
+class PluginDirective(Struct, frozen=True):
+    load: str | None = None
+    remove: str | None = None
+    conf: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if self.load is None and (self.remove is None or self.conf):
+            raise ValueError("say which plugin to load")
+
+
+class Manager(Struct, frozen=True, rename="kebab"):
+    inactive_age_limit: Duration | None = None
+    inactive_num_limit: Annotated[int, Meta(ge=0)] | None = None
+    plugins: tuple[PluginDirective, ...] = ()
+    prolog: Script | None = None
+    epilog: Script | None = None
+
+    def __post_init__(self) -> None:
+        _check_durations(inactive_age_limit=self.inactive_age_limit)
+
+
+class Settings(Struct, frozen=True):
+    """All that can be changed while the instance runs."""
+
+    policy: Policy = Policy()
+    queues: dict[str, Queue] = {}
+    manager: Manager = Manager()
+
+    def __post_init__(self) -> None:
+        default = self.policy.jobspec.defaults.system.queue
+        if default is not None and default not in self.queues:
+            hint = suggestion(default, self.queues) if self.queues else "add a table [queues.NAME]"
+            raise ValueError(f"policy.jobspec.defaults.system.queue: there is no queue {default!r}; {hint}")
+
+    def policy_of(self, queue: str | None) -> Policy:
+        return _overridden(self.policy, self.queues[queue].policy) if queue in self.queues else self.policy
+
+
+def _overridden(general: S, particular: S) -> S:
+    changes = {
+        name: _overridden(getattr(general, name), value) if isinstance(value, Struct) else value
+        for name, value in msgspec.structs.asdict(particular).items()
+        if value is not None
+    }
+    return msgspec.structs.replace(general, **changes)

@@ -1,0 +1,1 @@
+"""The plugins that come with pureflux. They use only what any plugin can."""
