@@ -32,6 +32,7 @@ _DOUBTFUL_REFUSALS: Final = 3
 _PROBE_SECONDS: Final = 2.0
 _SOON_SECONDS: Final = 0.02
 _SECONDS_BETWEEN_REMINDERS: Final = 60.0
+_NO_ANSWER: Final = "no broker answers there"
 _PROBE: Final = framing.to_parts(Message(CONTROL, "", number=0))
 
 
@@ -94,7 +95,8 @@ class Overlay:
         self._joined: asyncio.Future[None] = self._loop.create_future()
         self._doubtful_refusals = 0
         self._children: dict[bytes, _Child] = {}
-        self._parent_answers = False
+        #: Why this broker has not joined yet.
+        self._delay = _NO_ANSWER
         #: By rank: the children that came before this broker had joined.
         self._early_hellos: dict[int, tuple[bytes, _Hello]] = {}
         self._tree = network.topology.checksum()
@@ -116,9 +118,9 @@ class Overlay:
         try:
             async with asyncio.timeout(seconds or None):
                 while not (await asyncio.wait([self._joined], timeout=_SECONDS_BETWEEN_REMINDERS))[0]:
-                    self._log(Level.ERR, self._cannot_join(f"{self._delay()}; still trying"))
+                    self._log(Level.ERR, self._cannot_join(f"still trying, but {self._delay}"))
         except TimeoutError:
-            why = f"{self._delay()}; gave up after {seconds:g}s (tbon.connect_timeout)"
+            why = f"after {seconds:g}s (tbon.connect_timeout), {self._delay}"
             raise OSError(errno.ETIMEDOUT, self._cannot_join(why)) from None
         self._joined.result()
 
@@ -140,6 +142,16 @@ class Overlay:
                     await self._router.membership.change()
         for child in self._children.values():
             self._log(Level.ERR, f"{self._network.name(child.rank)} did not shut down in {seconds:g}s")
+
+    def disconnect(self, rank: int) -> None:
+        """Give a child up for lost, and tell it so."""
+        for connection, child in self._children.items():
+            if child.rank == rank:
+                self._tell_child(connection, "refused", encode_text("administrative disconnect"))
+                self._drop(connection, "administrative disconnect")
+                return
+        here = self._network.name(self._network.rank)
+        raise OSError(errno.EINVAL, f"rank {rank} is not a connected child of {here}")
 
     def close(self) -> None:
         self._strangers.close()
@@ -196,15 +208,19 @@ class Overlay:
         elif message.topic == "overlay.goodbye":
             self._drop(connection, None)
 
+    def parent_reached(self) -> None:
+        if self._transport:
+            self._delay = self._transport.stalled_handshake
+
     def parent_connected(self) -> None:
         # On each new connection, since a parent that is restarted has forgotten an earlier hello.
-        self._parent_answers, self._doubtful_refusals = True, 0
+        self._delay, self._doubtful_refusals = "it has not joined its own parent", 0
         if self._parent_rank is not None and not self._joined.done():
             rank, host = self._network.rank, self._network.hosts[self._network.rank]
             self._tell_parent("hello", _Hello(PROTOCOL_VERSION, rank, host, self._parent_rank, self._tree))
 
     def parent_disconnected(self) -> None:
-        self._parent_answers = False
+        self._delay = _NO_ANSWER
         if self._parent:
             self._lose_parent(errno.ECONNRESET, "the connection was closed, or went silent")
 
@@ -251,9 +267,6 @@ class Overlay:
 
     def _loss(self, why: str) -> str:
         return f"lost its parent, {self._network.name(self._parent_rank or 0)}: {why}"
-
-    def _delay(self) -> str:
-        return "it has not joined its own parent" if self._parent_answers else "no broker answers there"
 
     def _cannot_join(self, why: str) -> str:
         endpoint = self._transport and self._transport.parent_endpoint

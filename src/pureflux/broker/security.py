@@ -17,6 +17,8 @@ class Mechanism(Protocol):
     name: str
     #: What to check when a handshake fails.
     advice: str
+    #: The ZAP status that makes ZeroMQ turn a peer away.
+    refusal: bytes
     #: What peers must be told of this broker. It is no secret.
     identity: str
     #: The identities that may connect as children.
@@ -32,6 +34,7 @@ class Curve:
 
     name = "CURVE"
     advice = "do both use the same certificate?"
+    refusal = b"400"
 
     def __init__(self, public_key: str, secret_key: str) -> None:
         self.identity = public_key
@@ -69,6 +72,8 @@ class Gssapi:
     """Every broker is the same Kerberos principal. ZeroMQ encrypts the traffic unless it is told not to."""
 
     name = "GSSAPI"
+    # libzmq 4.3's GSSAPI server admits a peer on any valid status, even 400. On an invalid one it hangs up.
+    refusal = b"no"
 
     def __init__(self, principal: str) -> None:
         if not zmq.has("gssapi"):

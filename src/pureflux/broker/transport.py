@@ -35,6 +35,7 @@ _BIND_ADVICE: Final = {
 class Receiver(Protocol):
     def from_parent(self, parts: list[bytes]) -> None: ...
     def from_child(self, connection: bytes, parts: list[bytes]) -> None: ...
+    def parent_reached(self) -> None: ...
     def parent_connected(self) -> None: ...
     def parent_disconnected(self) -> None: ...
     def parent_refused(self, *, certain: bool) -> None: ...
@@ -48,6 +49,7 @@ class Transport:
     def __init__(self, mechanism: Mechanism, silence: float, *, ipv6: bool = False) -> None:
         self._mechanism = mechanism
         self.failed_handshake = f"the {mechanism.name} handshake failed; {mechanism.advice}"
+        self.stalled_handshake = f"the {mechanism.name} handshake does not end; {mechanism.advice}"
         self.endpoint: str | None = None
         self.parent_endpoint: str | None = None
         self._silence_ms = int(min(silence * 1000, 2**31 - 1))
@@ -120,7 +122,7 @@ class Transport:
         socket.heartbeat_ivl = interval = self._silence_ms // _HEARTBEATS_PER_TIMEOUT
         socket.heartbeat_timeout = self._silence_ms - interval
         events = _REFUSALS | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_DISCONNECTED
-        monitor = socket.get_monitor_socket(events | zmq.EVENT_HANDSHAKE_SUCCEEDED)
+        monitor = socket.get_monitor_socket(events | zmq.EVENT_CONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
         self._reader(monitor, lambda parts: on_event(_MONITOR_EVENT.unpack(parts[0])[0]))
         return socket
 
@@ -132,12 +134,14 @@ class Transport:
         """Answer a ZAP request (ZeroMQ's RFC 27)."""
         version, sequence, _domain, address, _routing_id, _mechanism, *credentials = request
         admitted = self._mechanism.admits(credentials)
-        gate.send([version, sequence, b"200" if admitted else b"400", b"", b"", b""])
+        gate.send([version, sequence, b"200" if admitted else self._mechanism.refusal, b"", b"", b""])
         if not admitted:
             self._receiver.stranger_refused(os.fsdecode(address), "it is not a broker of this instance")
 
     def _parent_event(self, event: int) -> None:
-        if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+        if event == zmq.EVENT_CONNECTED:
+            self._receiver.parent_reached()
+        elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
             self._receiver.parent_connected()
         elif event != zmq.EVENT_DISCONNECTED:
             self._receiver.parent_refused(certain=bool(event & _REFUSALS))
