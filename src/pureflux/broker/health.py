@@ -38,6 +38,10 @@ class HealthService:
             raise OSError(errno.ENOENT, f"there is no rank {payload.rank}")
         return self._subtree(payload.rank)
 
+    @method("overlay.disconnect-subtree")
+    def disconnect(self, request: Message, payload: Rank) -> None:
+        self._overlay.disconnect(payload.rank)
+
     @method("groups.get")
     def group(self, request: Message, payload: GroupName) -> Members | AsyncIterator[Members]:
         if payload.name != "broker.online":

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import sys
 import time
 import traceback
@@ -11,9 +10,9 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Final
 
-MAX_LINE_CHARACTERS: Final = 2048
+from pureflux.formats import syslog
 
-_LINE = re.compile(r"<(\d{1,3})>1 (\S+) (\S+) (\S+) \S+ \S+ (?:-|\[.*?\]) ?(.*)", re.DOTALL)
+MAX_LINE_CHARACTERS: Final = 2048
 
 
 class Level(IntEnum):
@@ -40,11 +39,8 @@ class Log:
         self.ring = deque(self.ring, maxlen=lines)
 
     def write(self, level: Level, source: str, text: str) -> None:
-        now = time.time()
-        stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1e6):06d}Z"
-        for line in text.splitlines():
-            # flux-core puts the severity where syslog has the facility, and its clients read it there.
-            self.append(f"<{level << 3}>1 {stamp} {self._rank} {source} {os.getpid()} - - {line}")
+        for line in syslog.lines(level, time.time(), self._rank, source, os.getpid(), text):
+            self.append(line)
 
     def exception(self, source: str, doing: str, error: BaseException) -> None:
         self.write(Level.ERR, source, f"internal error while {doing}: {error!r}")
@@ -53,7 +49,7 @@ class Log:
     def append(self, line: str) -> None:
         """Add a finished line. Raise ValueError if it is not in RFC 5424's form."""
         line = line[:MAX_LINE_CHARACTERS]
-        if not (match := _LINE.fullmatch(line)):
+        if not (match := syslog.LINE.fullmatch(line)):
             raise ValueError("a log line must be in the form of RFC 5424")
         priority, stamp, rank, source, text = match.groups()
         level = Level(int(priority) >> 3 & 7)

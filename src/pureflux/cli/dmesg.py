@@ -2,16 +2,14 @@
 
 import argparse
 import errno
-import re
 from datetime import datetime
 from typing import Final
 
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.text import add_color_option, printable, use_color
+from pureflux.formats import syslog
 from pureflux.protocol.broker import Dmesg
 from pureflux.protocol.connection import Connection
-
-_LINE: Final = re.compile(r"<(\d{1,3})>1 (\S+) (\S+) (\S+) \S+ \S+ (?:-|\[.*?\]) ?(.*)", re.DOTALL)
 
 _BOLD, _REVERSE, _RED, _GREEN, _YELLOW, _BLUE = (f"\x1b[{code}m" for code in (1, 7, 31, 32, 33, 34))
 _RESET: Final = "\x1b[0m"
@@ -69,7 +67,7 @@ class _Printer:
         self._reference: datetime | None = None
 
     def format(self, line: str) -> str:
-        if not (match := _LINE.fullmatch(line)):
+        if not (match := syslog.LINE.fullmatch(line)):
             return printable(line)
         priority, stamp, rank, source, text = match.groups()
         severity, style = _SEVERITIES[int(priority) >> 3 & 7]

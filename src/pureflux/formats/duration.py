@@ -46,5 +46,12 @@ def encode(seconds: float) -> str:
     return _shortest(abs(seconds)) + "s"
 
 
+def approximate(seconds: float, digits: int) -> str:
+    """Write a duration for people, with so many significant digits."""
+    unit = next((unit for unit, length in _SECONDS.items() if seconds >= length), "ms")
+    number = seconds * 1000 if unit == "ms" else seconds / _SECONDS[unit]
+    return _shortest(float(f"{number:.{digits}g}")) + unit
+
+
 def _shortest(number: float) -> str:
     return repr(float(number)).removesuffix(".0")

@@ -7,7 +7,13 @@ _UCRED = struct.Struct("iII")
 
 
 def peer_userid(stream: socket.socket) -> int:
-    _pid, userid, _group = _UCRED.unpack(
-        stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
-    )
-    return int(userid)
+    return _credentials(stream)[1]
+
+
+def peer_pid(descriptor: int) -> int:
+    with socket.fromfd(descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as stream:
+        return _credentials(stream)[0]
+
+
+def _credentials(stream: socket.socket) -> tuple[int, ...]:
+    return _UCRED.unpack(stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))

@@ -22,7 +22,7 @@ class Health(Struct, frozen=True, omit_defaults=True):
 
 
 class Rank(Struct, frozen=True):
-    """overlay.topology"""
+    """overlay.topology and overlay.disconnect-subtree"""
 
     rank: int
 

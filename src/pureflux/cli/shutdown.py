@@ -1,0 +1,66 @@
+"""flux shutdown"""
+
+import contextlib
+import os
+import select
+import sys
+from typing import Final
+
+from pureflux.cli.parsing import Parser
+from pureflux.cli.text import printable
+from pureflux.client import uri
+from pureflux.client.attributes import get_attribute
+from pureflux.formats import syslog
+from pureflux.platform.credentials import peer_pid
+from pureflux.protocol.broker import Dmesg
+from pureflux.protocol.connection import Connection
+from pureflux.protocol.message import Empty
+
+#: How long a broker that has closed its socket is given to clear up and exit.
+_EXIT_SECONDS: Final = 30.0
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("flux shutdown", "Shut an instance down, and wait until it is gone.", usage_status=1)
+    add = parser.add_argument
+    add("--background", action="store_true", help="do not wait")
+    add("--quiet", dest="least", action="store_const", const="warning", help="show only warnings and errors")
+    add("-v", "--verbose", dest="least", action="store_const", const="debug", help="show all that is logged")
+    add("-y", "--yes", "-n", "--no", "--skip-gc", action="store_true", help="no effect: nothing is asked")
+    add(
+        "target",
+        metavar="TARGET",
+        nargs="?",
+        help="a job ID or URI, as for flux uri (default: this instance)",
+    )
+    options = parser.parse_args(["-v" if word in ("-v1", "--verbose=1") else word for word in argv])
+    with Connection(uri.resolve(options.target) if options.target else None) as connection:
+        if options.background:
+            connection.call("shutdown.start", {}, Empty, nodeid=0)
+            return 0
+        broker = _local_broker(connection)
+        log = connection.request("log.dmesg", Dmesg(follow=True, nobacklog=True), streaming=True, nodeid=0)
+        connection.call("shutdown.start", {}, Empty, nodeid=0)
+        with contextlib.suppress(ConnectionResetError):
+            while True:
+                if not (response := connection.receive(log)).number:
+                    _show(response.text, syslog.SEVERITIES.index(options.least or "info"))
+    if broker is not None:
+        select.select([broker], (), (), _EXIT_SECONDS)
+    return 0
+
+
+def _local_broker(connection: Connection) -> int | None:
+    """A descriptor that is readable once the broker has exited, if the connection is straight to it."""
+    pid = int(get_attribute(connection, "broker.pid"))
+    with contextlib.suppress(OSError):
+        if peer_pid(connection.fileno()) == pid:
+            return os.pidfd_open(pid)
+    return None
+
+
+def _show(line: str, least: int) -> None:
+    if match := syslog.LINE.fullmatch(line):
+        priority, _, rank, source, text = match.groups()
+        if (severity := int(priority) >> 3 & 7) <= least:
+            print(printable(f"{source}.{syslog.SEVERITIES[severity]}[{rank}]: {text}"), file=sys.stderr)
