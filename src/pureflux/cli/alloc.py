@@ -21,6 +21,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--bg", action="store_true", help="print the job's ID once the instance is ready, and exit"
     )
+    parser.add_argument(
+        "-v", "--verbose", action="count", default=0, help="show the job's ID; -vv its events"
+    )
     given = options.parse(parser, argv)
     terms = options.terms(given.urgency, given.flags)
     if given.bg and not given.command:
@@ -34,7 +37,10 @@ def main(argv: list[str]) -> int:
     if not given.bg:
         return run.run_attached(given, jobspec, terms)
     with Connection() as connection:
-        return _leave_running(connection, submit(connection, jobspec, terms), quiet=given.quiet)
+        id = submit(connection, jobspec, terms)
+        if given.verbose:
+            Terminal().say(f"jobid: {jobid.show(id)}")
+        return _leave_running(connection, id, quiet=given.quiet)
 
 
 def _leave_running(connection: Connection, id: int, *, quiet: bool) -> int:

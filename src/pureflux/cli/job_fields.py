@@ -1,8 +1,9 @@
 """The fields and named formats of `flux jobs`."""
 
 import time
-from collections.abc import Iterable
-from typing import Final
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import TYPE_CHECKING, Final
 
 from pureflux.cli import jobid
 from pureflux.cli.conversions import short_duration
@@ -11,6 +12,9 @@ from pureflux.cli.table import Field
 from pureflux.client.jobinfo import JobInfo, attributes_for
 from pureflux.formats import fluid
 from pureflux.protocol.jobs import State
+
+if TYPE_CHECKING:
+    from pureflux.client.instances import Summary
 
 _WHO: Final = "{id.f58:>12} ?:{queue:<8.8} +:{username:<8} {name:<10.10+}"
 _SIZE: Final = "{ntasks:>6} {nnodes:>6h}"
@@ -71,6 +75,43 @@ def _contextual_info(job: JobInfo) -> str | None:
     return f"eta:{short_duration(wait)}" if wait > 0 else "eta:now"
 
 
+def _uri_field(form: str) -> Field:
+    def get(job: JobInfo) -> str | None:
+        from pureflux.client import uri
+
+        posted = job.uri and job.annotation("user", "uri")
+        return posted and (uri.as_local(posted) if form == "local" else uri.as_remote(posted))
+
+    return Field("URI", get)
+
+
+def _instance_field(heading: str, read: "Callable[[Summary], object]") -> Field:
+    def get(job: JobInfo) -> object:
+        from pureflux.client import instances
+
+        found = instances.summary(job.uri) if job.uri else None
+        return read(found) if found else None
+
+    return Field(heading, get)
+
+
+def _instance_resource_field(state: str, count: str) -> Field:
+    heading = {"all": count[1:], "allocated": "used"}.get(state, state).upper()
+    return _instance_field(heading, lambda found: getattr(found.resources(state), count))
+
+
+_INSTANCE: Final = {
+    "stats": _instance_field("STATS", attrgetter("stats")),
+    "stats.total": _instance_field("NJOBS", attrgetter("total")),
+    "progress": _instance_field("PROG", attrgetter("progress")),
+    "utilization": _instance_field("CORE%", attrgetter("utilization")),
+    "gpu_utilization": _instance_field("GPU%", attrgetter("gpu_utilization")),
+    **{
+        f"resources.{state}.{count}": _instance_resource_field(state, count)
+        for state in ("all", "up", "down", "allocated", "free")
+        for count in ("nnodes", "ncores", "ngpus")
+    },
+}
 _SCHED_HEADINGS: Final = {
     "t_estimate": "T_ESTIMATE",
     "reason_pending": "REASON",
@@ -113,6 +154,9 @@ FIELDS: Final[dict[str, Field | str]] = {
     "contextual_info": Field("INFO", _contextual_info),
     "contextual_time": "TIME",
     "inactive_reason": "INACTIVE-REASON",
+    "uri": "URI",
+    **{f"uri.{form}": _uri_field(form) for form in ("local", "remote")},
+    **{f"instance.{name}": field for name, field in _INSTANCE.items()},
     "annotations": _annotation_field("ANNOTATIONS"),
     **_ANNOTATIONS,
     **{f"annotations.{name}": field for name, field in _ANNOTATIONS.items()},
@@ -126,6 +170,8 @@ def attributes_behind(fields: Iterable[str]) -> list[str]:
         first = field.partition(".")[0]
         if field == "contextual_info":
             names += "hold", "dependencies", "annotations", "nodelist"
+        elif first == "instance":
+            names.append("uri")
         elif first == "exception":
             names.append(field.replace(".", "_"))
         else:

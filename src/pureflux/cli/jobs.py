@@ -14,7 +14,8 @@ from pureflux.cli.named_formats import choose_format
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.table import Table, print_lines
 from pureflux.cli.text import add_color_option, printable, use_color, with_color_spelled_out
-from pureflux.client import listing
+from pureflux.client import instances, listing
+from pureflux.client.instances import Branch
 from pureflux.client.jobinfo import JobInfo
 from pureflux.protocol.connection import Connection
 from pureflux.protocol.jobs import Result
@@ -40,7 +41,7 @@ def main(argv: list[str]) -> int:
     attributes = (
         listing.ALL_ATTRIBUTES
         if options.json
-        else attributes_behind(table.names | ({"result"} if color else set()))
+        else attributes_behind([*table.names, *["result"] * color, *["uri"] * options.recursive])
     )
     with Connection() as connection:
         if options.stats or options.stats_only:
@@ -51,10 +52,12 @@ def main(argv: list[str]) -> int:
         jobs = table.sorted(fetch(connection, options, attributes))
     if options.ids and not jobs:
         return 1
+    branches = _look_inside(jobs, table, options, attributes)
     if options.json:
-        _print_json(jobs, single=len(options.ids) == 1)
+        _print_json(branches, single=len(options.ids) == 1)
     else:
-        _print_table(table, jobs, options, color)
+        _print_table(table, jobs, options, color, header=not options.no_header)
+        _print_instances(branches, "", table, options, color)
     return 0
 
 
@@ -96,7 +99,14 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_color_option(parser)
     add("--stats", action="store_true", help="first print how many jobs there are")
     add("--stats-only", action="store_true", help="print only that, and exit with 1 if no job is active")
+    add("-R", "--recursive", action="store_true", help="list the jobs of the instances inside your jobs too")
+    add("--recurse-all", action="store_true", help="like -R, and inside other users' jobs")
+    add("-L", "--level", type=int, default=sys.maxsize, metavar="N", help="with -R, descend only N levels")
+    add("--threads", type=int, metavar="N", help="ask N instances at a time")
     options = parser.parse_intermixed_args(with_color_spelled_out(_with_values_attached(argv)))
+    options.recursive |= options.recurse_all
+    if options.threads is not None and options.threads < 1:
+        raise CommandError("--threads must be 1 or more")
     if options.json and (options.stats or options.stats_only):
         raise CommandError("--json incompatible with --stats or --stats-only")
     if options.count is not None and not 0 <= options.count < 2**31 - 1:
@@ -143,6 +153,22 @@ def _fetch_matching(
     return _cut(jobs, count, options)
 
 
+def _look_inside(
+    jobs: list[JobInfo], table: Table, options: argparse.Namespace, attributes: Iterable[str]
+) -> list[Branch]:
+    branches = instances.descend(
+        jobs,
+        lambda connection: table.sorted(_fetch_matching(connection, options, attributes)),
+        options.level if options.recursive else 0,
+        lambda text: _warn(printable(text)),
+        every_user=options.recurse_all,
+        threads=options.threads,
+    )
+    if any(name.startswith("instance.") for name in table.names):
+        instances.summarize((branch.job for top in branches for branch in top.walk()), options.threads)
+    return branches
+
+
 def _past_time(text: str) -> float:
     from pureflux.cli.dates import parse_time
 
@@ -166,22 +192,44 @@ def _warn(text: str) -> None:
 def _print_counts(connection: Connection, queues: list[str]) -> int:
     """Return how many jobs are active."""
     counts = listing.count_jobs(connection, queues)
-    print(
-        f"{counts.running} running, {counts.completed} completed, {counts.failed} failed, "
-        f"{counts.pending} pending, {counts.purged} inactive purged"
-    )
+    print(f"{_in_words(counts)}, {counts.purged} inactive purged")
     return counts.running + counts.pending
 
 
-def _print_json(jobs: list[JobInfo], *, single: bool) -> None:
+def _in_words(counts: listing.JobCounts) -> str:
+    states = "running", "completed", "failed", "pending"
+    return ", ".join(f"{getattr(counts, state)} {state}" for state in states)
+
+
+def _print_instances(
+    branches: list[Branch], path: str, table: Table, options: argparse.Namespace, color: bool
+) -> None:
+    for branch in branches:
+        if branch.inside is not None:
+            name = path + jobid.show(branch.job.id)
+            print(f"\n{name}:")
+            if options.stats and (found := instances.summary(branch.job.uri or "")):
+                print(_in_words(found.counts))
+            _print_table(table, [inner.job for inner in branch.inside], options, color, header=False)
+            _print_instances(branch.inside, f"{name}/", table, options, color)
+
+
+def _document(branch: Branch) -> dict[str, Any]:
+    document = branch.job.to_document() | {"jobid": jobid.show(branch.job.id)}
+    return document if branch.inside is None else document | {"jobs": list(map(_document, branch.inside))}
+
+
+def _print_json(branches: list[Branch], *, single: bool) -> None:
     import json
 
-    documents = [job.to_document() | {"jobid": jobid.show(job.id)} for job in jobs]
+    documents = list(map(_document, branches))
     print(json.dumps(documents[0] if single else {"jobs": documents}))
 
 
-def _print_table(table: Table, jobs: list[JobInfo], options: argparse.Namespace, color: bool) -> None:
-    lines = table.lines(jobs, header=not options.no_header)
+def _print_table(
+    table: Table, jobs: list[JobInfo], options: argparse.Namespace, color: bool, *, header: bool
+) -> None:
+    lines = table.lines(jobs, header=header)
     width = os.get_terminal_size().columns if options.width == 0 and sys.stdout.isatty() else options.width
     if width > 0:
         lines = [line if len(line) <= width else f"{line[: width - 1]}+" for line in lines]

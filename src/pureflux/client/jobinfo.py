@@ -47,6 +47,7 @@ _SOURCES: Final[Mapping[str, tuple[str, ...]]] = {
     "t_remaining": ("state", "expiration"),
     "contextual_time": ("state", "duration", "t_run", "t_cleanup"),
     "inactive_reason": ("result", "waitstatus", *_EXCEPTION),
+    "uri": ("state", "userid", "annotations"),
     "hold": ("state", "priority", "urgency"),
 }
 
@@ -169,6 +170,16 @@ class JobInfo(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             return None
         return "held" if self.urgency == URGENCY_HOLD else "priority-hold"
 
+    @property
+    def uri(self) -> str | None:
+        """That of the instance inside the job, while it runs."""
+        posted = self.annotation("user", "uri") if self.state is State.RUN else None
+        if not isinstance(posted, str):
+            return None
+        from pureflux.client.uri import as_preferred
+
+        return as_preferred(posted)
+
     def annotation(self, *keys: str) -> Any:
         """Such as annotation("sched", "t_estimate"). None if it is not there."""
         value: Any = self.annotations
@@ -188,6 +199,7 @@ class JobInfo(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             "status": self.status,
             "username": self.username,
             "returncode": self.returncode,
+            "uri": self.uri,
             "runtime": self.runtime or None,
             "t_remaining": self.t_remaining or None,
             "expiration": self.expiration or None,

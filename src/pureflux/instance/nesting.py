@@ -59,7 +59,8 @@ def enclosed(plan: Plan, environment: dict[str, str]) -> Plan:
             _leave_it_to_the_first(plan, environment, found.task)
         del environment["PMI_FD"]
     config = plan.config
-    if found.interface_hint and not config.tbon.interface_hint:
+    chosen = config.tbon.interface_hint or any(name.startswith("FLUX_IPADDR_") for name in environment)
+    if found.interface_hint and not chosen:
         config = replace(config, tbon=replace(config.tbon, interface_hint=found.interface_hint))
     return replace(plan, enclosing=found, loaded=replace(plan.loaded, config=config))
 

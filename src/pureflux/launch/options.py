@@ -58,8 +58,8 @@ class Options:
             raise FormatError(f"shell option {error}") from None
 
     def _read(self, options: Mapping[str, Any]) -> None:
-        without_pmi = options.get("pmi") in ("off", "none")
-        self._warn_of_others(options, (), (*_KNOWN, "pmi") if without_pmi else _KNOWN)
+        turned_off = [name for name in ("pmi", "mpi") if options.get(name) in ("off", "none")]
+        self._warn_of_others(options, (), (*_KNOWN, *turned_off))
         self.verbose = _switch(options, ("verbose",))
         self.signal_groups = not _switch(options, ("nosetpgrp",))
         self.exit_on_error = _switch(options, ("exit-on-error",))

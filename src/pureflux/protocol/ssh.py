@@ -13,6 +13,8 @@ from typing import Final, NamedTuple
 _ANSWER_SECONDS: Final = 60.0
 _EXIT_SECONDS: Final = 2.0
 _SYSTEM_PATH: Final = "/usr/local/bin:/usr/bin:/bin"
+#: Ctrl-C is for the command, which may go on to use its connection.
+_PAST_INTERRUPTS: Final = ("/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh")
 # No name may start with a dash, which ssh would take for an option.
 _URI: Final = re.compile(
     r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?P<host>\w[\w.-]*|\[[0-9A-Fa-f:.]+\])(?::(?P<port>\d{1,5}))?"
@@ -59,12 +61,10 @@ def connect(address: Address) -> socket.socket:
     """Return a socket whose other end is ssh, once the broker has admitted us. ssh ends when it is closed."""
     ours, theirs = socket.socketpair()
     command = address.command()
-    try:
-        with theirs:
-            ssh = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=subprocess.PIPE)
-    except OSError as error:
-        ours.close()
-        raise OSError(error.errno, f"cannot run {command[0]}: {error.strerror}") from None
+    with theirs:
+        ssh = subprocess.Popen(
+            [*_PAST_INTERRUPTS, *command], stdin=theirs, stdout=theirs, stderr=subprocess.PIPE
+        )
     complaints: list[bytes] = []
     reaper = threading.Thread(target=lambda: complaints.append(ssh.communicate()[1]), daemon=True)
     reaper.start()
@@ -73,6 +73,9 @@ def connect(address: Address) -> socket.socket:
         verdict = ours.recv(1)
     except TimeoutError:
         verdict = None
+    except KeyboardInterrupt:
+        ssh.terminate()
+        raise
     if verdict == b"\0":
         ours.settimeout(None)
         return ours

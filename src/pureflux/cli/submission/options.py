@@ -32,8 +32,9 @@ def job_parser(
     add = parser.add_argument
     add("--dry-run", action="store_true", help="print what would be submitted, and submit nothing")
     add("--quiet", action="store_true", help="do not print job IDs or notices")
-    add("-v", "--verbose", action="count", default=0, help="say more; -vv shows events, -vvv exec events")
-    add("--wait-event", metavar="NAME", help="wait for this event; exec.NAME is one of the exec eventlog")
+    if not nested:
+        add("-v", "--verbose", action="count", default=0, help="say more; -vv shows events, -vvv exec events")
+        add("--wait-event", metavar="NAME", help="wait for this event; exec.NAME is one of the exec eventlog")
 
     add = parser.add_argument_group("size").add_argument
     add("-N", "--nodes", metavar="N", help="the number of nodes; whole ones, unless -n or --cores is given")
@@ -102,7 +103,7 @@ def _add_slot_sizes(parser: Parser) -> None:
     add("-c", "--cores-per-slot", dest="cores_per_task", metavar="N", help="cores in each slot (default: 1)")
     add("-g", "--gpus-per-slot", dest="gpus_per_task", metavar="N", help="GPUs in each slot")
     by_task = "mem_per_task", "cores", "tasks_per_node", "tasks_per_core", "gpus_per_node"
-    parser.set_defaults(jobspec=None, taskmap=None, **dict.fromkeys(by_task))
+    parser.set_defaults(jobspec=None, taskmap=None, wait_event=None, **dict.fromkeys(by_task))
 
 
 def add_sweep_options(parser: Parser) -> None:
