@@ -82,14 +82,8 @@ def test_changes_of_one_turn_share_one_commit(tmp_path):
                 add_job(store.records, jobid)
                 waits.append(store.journal.synced())
             await asyncio.gather(*waits)
-            assert [" ".join(sql.split()[:1]) for sql in statements] == [
-                "PRAGMA",
-                "BEGIN",
-                "INSERT",
-                "INSERT",
-                "COMMIT",
-            ]
-            assert statements[0] == "PRAGMA synchronous = FULL"
+            assert "PRAGMA synchronous = FULL" in statements[:2]
+            assert [sql.split()[0] for sql in statements[2:]] == ["BEGIN", "INSERT", "INSERT", "COMMIT"]
 
     asyncio.run(run())
 

@@ -82,11 +82,9 @@ class JobInfo:
                 watch.follow(jobid, jobid)
                 if index % _JOBS_PER_TURN == 0:
                     await asyncio.sleep(0)
-            while watch.events or watch.following:
+            while watch.events or watch.unsecured or watch.following:
                 await watch.news.wait()
-                events = watch.take()
-                await self._secured()
-                if events:
+                if events := watch.take():
                     yield jobs.WatchedEvents(events)
         finally:
             watch.close()
@@ -129,6 +127,8 @@ class _EventsWatch:
         self, names: frozenset[str], records: JobRecords, followers: dict[int, list[Follower]]
     ) -> None:
         self.events: list[tuple[int, Event]] = []
+        #: How many more wait for the disk.
+        self.unsecured = 0
         self.news = asyncio.Event()
         #: For each watched ID: its active attempt, and what hears of that one's events.
         self.following: dict[int, tuple[int, Follower]] = {}
@@ -168,9 +168,17 @@ class _EventsWatch:
     def _note(self, watched: int, event: Event) -> int | None:
         """Return the ID of the next attempt, if the event names one."""
         if event.name in self._names:
-            self.events.append((watched, event))
-            self.news.set()
+            self.unsecured += 1
+            if self._records.journal.durable:
+                self._records.journal.when_written(functools.partial(self._offer, watched, event))
+            else:
+                self._offer(watched, event)
         return event.context["id"] if event.name == "retry" and event.context else None
+
+    def _offer(self, watched: int, event: Event) -> None:
+        self.unsecured -= 1
+        self.events.append((watched, event))
+        self.news.set()
 
     def _leave(self, watched: int) -> None:
         attempt, follower = self.following.pop(watched)

@@ -1,8 +1,11 @@
-"""Group commits to SQLite, off the event loop.
+"""Group commits to SQLite.
 
 Changes gather in memory. A commit starts as soon as someone waits for one and the last has ended, so the
 slower the disk, the larger the groups. Changes that nobody waits for are committed and synced within
 SYNC_SECONDS. A commit that fails is kept and tried again.
+
+A thread makes the commits that sync or are large. A small one only reaches the page cache, which takes less
+time than handing it over, so the loop makes it, for as long as that proves quick.
 """
 
 import asyncio
@@ -10,6 +13,7 @@ import itertools
 import queue
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Final, TypeVar
@@ -23,6 +27,10 @@ T = TypeVar("T")
 SYNC_SECONDS: Final = 0.1
 _RETRY_SECONDS: Final = 1.0
 _LARGE_BACKLOG_BYTES: Final = 1 << 20
+_SMALL_GROUP_BYTES: Final = 32 << 10
+_SLOW_COMMIT_SECONDS: Final = 0.02
+_SLOW_DISK_SECONDS: Final = 5.0
+_CHECKPOINT_PAGES: Final = 1000
 _ROWS_PER_STATEMENT: Final = 1024
 
 
@@ -55,8 +63,11 @@ class Journal:
         self._loop = asyncio.get_running_loop()
         self._next = _Group()
         self._writing: _Group | None = None
+        self._closed = False
         self._wanted = False
         self._unsynced = False
+        self._slow_until = 0.0
+        self._pragmas: dict[str, object] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._groups: queue.SimpleQueue[_Group | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write_groups, name="journal", daemon=True)
@@ -69,7 +80,7 @@ class Journal:
                 self.failure = None
                 await self.synced()
         finally:
-            self._wanted = True  # no further commit is scheduled
+            self._closed = True
             self._groups.put(None)
             self._thread.join()
             if self._timer:
@@ -184,15 +195,25 @@ class Journal:
                 self._loop.call_soon(self._commit)
 
     def _commit(self) -> None:
+        if self._closed:
+            return
         for contribute in self.contributors:
             contribute()
         if self._next.sync and not self._next.statements:
             # SQLite syncs only a transaction that writes.
             self.save_setting("synced", self._loop.time())
-        self._writing, self._next = self._next, _Group()
+        group = self._writing = self._next
+        self._next = _Group()
         self._wanted = False
-        self._unsynced = self.durable and not self._writing.sync
-        self._groups.put(self._writing)
+        self._unsynced = self.durable and not group.sync
+        started = time.monotonic()
+        if not self._unsynced or group.size > _SMALL_GROUP_BYTES or started < self._slow_until:
+            self._groups.put(group)
+            return
+        failure = self._write(group, checkpoint_pages=0)  # a checkpoint syncs
+        if time.monotonic() - started > _SLOW_COMMIT_SECONDS:
+            self._slow_until = started + _SLOW_DISK_SECONDS
+        self._committed(group, failure)
 
     def _committed(self, group: _Group, failure: OSError | None) -> None:
         self._writing = None
@@ -223,25 +244,30 @@ class Journal:
         self._start_timer(_RETRY_SECONDS)
 
     def _write_groups(self) -> None:
-        syncing = False
         while group := self._groups.get():
-            failure = None
-            try:
-                if self._writer.in_transaction:
-                    self._writer.execute("ROLLBACK")
-                if group.sync != syncing:
-                    self._writer.execute(f"PRAGMA synchronous = {'FULL' if group.sync else 'NORMAL'}")
-                    syncing = group.sync
-                self._write(group.statements)
-            except Exception as error:
-                failure = database.as_os_error(error, f"cannot write to {self._path}")
-            self._loop.call_soon_threadsafe(self._committed, group, failure)
+            self._loop.call_soon_threadsafe(self._committed, group, self._write(group, _CHECKPOINT_PAGES))
 
-    def _write(self, statements: list[tuple[str, Sequence[object]]]) -> None:
+    def _write(self, group: _Group, checkpoint_pages: int) -> OSError | None:
+        """Return why it failed, if it did."""
+        statements = group.statements
         if len(statements) != 1:
             statements = [("BEGIN", ()), *statements, ("COMMIT", ())]
-        for sql, parameters in statements:
-            self._writer.execute(sql, parameters)
+        try:
+            if self._writer.in_transaction:
+                self._writer.execute("ROLLBACK")
+            if self.durable:
+                self._set_pragma("synchronous", "FULL" if group.sync else "NORMAL")
+                self._set_pragma("wal_autocheckpoint", checkpoint_pages)
+            for sql, parameters in statements:
+                self._writer.execute(sql, parameters)
+        except Exception as error:
+            return database.as_os_error(error, f"cannot write to {self._path}")
+        return None
+
+    def _set_pragma(self, name: str, value: object) -> None:
+        if self._pragmas.get(name) != value:
+            self._writer.execute(f"PRAGMA {name} = {value}")
+            self._pragmas[name] = value
 
 
 def _settle(done: asyncio.Future[None], failure: OSError | None = None) -> None:
