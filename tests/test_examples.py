@@ -14,10 +14,23 @@ def test_the_demo_runs_two_programs_and_a_sweep(flux):
 
 
 def test_the_benchmark_reports_its_ratios(flux):
-    command = [sys.executable, ROOT / "benchmarks/run.py", "--jobs=20", "--rounds=1"]
+    sizes = ["--jobs=20", "--mock-jobs=20", "--rounds=1"]
+    command = [
+        sys.executable,
+        ROOT / "benchmarks/run.py",
+        *sizes,
+        "sweep",
+        "fan",
+        "start",
+        "batch",
+        "follower",
+    ]
     report = subprocess.check_output(command, cwd=flux.folder, env=flux.env, text=True)
-    assert "pureflux / xargs = " in report
-    assert "pureflux / python -c pass = " in report
+    assert re.findall(r"\w+ / \w+ = ", report) == [
+        "pureflux / xargs = ",
+        "dependent / independent = ",
+        "pureflux / python = ",
+    ]
 
 
 def test_the_tutorial_runs_as_written(flux):
