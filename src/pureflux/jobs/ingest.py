@@ -52,6 +52,7 @@ class Ingest:
     def __init__(self, router: Router, records: JobRecords, admission: Admission) -> None:
         self._records = records
         self._admission = admission
+        self._log = router.log
         self._arrivals: asyncio.Queue[_Submission] = asyncio.Queue()
         self._open = True
         self._endpoint = Endpoint(router, "job-ingest")
@@ -103,7 +104,12 @@ class Ingest:
         while True:
             arrived = [await self._arrivals.get()]
             arrived += (self._arrivals.get_nowait() for _ in range(self._arrivals.qsize()))
-            await self._admit([submission for submission in arrived if await self._store(submission)])
+            try:
+                await self._admit([submission for submission in arrived if await self._store(submission)])
+            except Exception as error:  # later submissions must not wait for ever on a fault of ours
+                self._log.exception("job-ingest", "admitting jobs", error)
+                for submission in arrived:
+                    self._refuse(submission, OSError(errno.EIO, f"internal error in job-ingest: {error!r}"))
             for _ in arrived:
                 self._arrivals.task_done()
 

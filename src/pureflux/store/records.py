@@ -156,11 +156,14 @@ class JobRecords:
         for position, data in reversed(self._unwritten_chunks.get((record.id, key), ())):
             if position <= offset:
                 return data[offset - position :]
-        ((position, data),) = self.journal.query(
+        rows = self.journal.query(
             "SELECT position, data FROM chunks WHERE job = ? AND key = ? AND position <= ?"
             " ORDER BY position DESC LIMIT 1",
             *(record.id, key, offset),
         )
+        if not rows:
+            raise OSError(errno.ENOENT, "the job has been purged")
+        ((position, data),) = rows
         return bytes(data[offset - position :])
 
     def next_change(self, jobid: int) -> asyncio.Future[None]:
