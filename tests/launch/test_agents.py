@@ -30,7 +30,7 @@ def test_more_tasks_than_one_agent_has_descriptors_for(flux):
         flux run -n400 true"""
     done = limited(flux, "-n 1024", script)
     assert done.stdout == "1024\n"
-    assert "400 tasks need 1281 open files, but the hard limit is 1024" in done.stderr
+    assert "400 tasks need 1681 open files, but the hard limit is 1024" in done.stderr
 
 
 @pytest.mark.skipif(resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 4096, reason="needs a higher hard limit")

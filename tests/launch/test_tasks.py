@@ -22,6 +22,7 @@ def test_a_bare_jobspec_gets_the_documented_variables_and_no_others(instance):
     jobid, lines = run_jobspec(instance, {"command": ["env"]})
     variables = dict(line.split("=", 1) for line in lines)
     assert not os.path.exists(variables.pop("FLUX_JOB_TMPDIR"))
+    assert variables.pop("PMI_FD").isdecimal()
     assert variables == {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "CUDA_VISIBLE_DEVICES": "-1",
@@ -34,6 +35,8 @@ def test_a_bare_jobspec_gets_the_documented_variables_and_no_others(instance):
         "FLUX_TASK_RANK": "0",
         "FLUX_TASK_SLOT": "s",
         "FLUX_URI": instance.uri,
+        "PMI_RANK": "0",
+        "PMI_SIZE": "1",
     }
     assert [event["name"] for event in events(instance, jobid, "guest.exec.eventlog")] == [
         *(
@@ -111,10 +114,10 @@ def test_a_task_has_its_limits_and_inherits_nothing_else(start, limit):
     instance = start("--cluster=node/core")
     signal.signal(signal.SIGHUP, before)
     limits = instance(
-        "run", f"--rlimit={limit}", "sh", "-c", "ulimit -Ss; ulimit -Sn; ls /proc/$$/fd"
+        "run", f"--rlimit={limit}", "sh", "-c", "ulimit -Ss; ulimit -Sn; echo $PMI_FD; ls /proc/$$/fd"
     ).split()
     assert limits[0] == "4096" if "stack" in limit else limits[1] == "100"
-    assert limits[2:] == ["0", "1", "2"]
+    assert set(limits[3:]) == {"0", "1", "2", limits[2]}
     masks = instance("run", f"--rlimit={limit}", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status").split()[
         1::2
     ]

@@ -18,9 +18,11 @@ class FakeResources(Struct, frozen=True, rename="kebab"):
 
 class Exec(Struct, frozen=True, rename="kebab"):
     kill_timeout: str = "5s"
+    #: With a state directory, how long a job waits for a lost node before it fails.
+    lost_node_grace: str = "30s"
 
     def __post_init__(self) -> None:
-        duration.decode(self.kill_timeout)
+        _check_durations(self.kill_timeout, self.lost_node_grace)
 
 
 class Tbon(Struct, frozen=True, rename={"interface_hint": "interface-hint"}):

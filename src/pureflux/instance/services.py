@@ -26,6 +26,7 @@ from pureflux.jobs.listing import JobList
 from pureflux.jobs.manager import JobManager
 from pureflux.launch.config import NodeConfig
 from pureflux.launch.rexec.service import SubprocessServer
+from pureflux.launch.follower import Follower
 from pureflux.launch.service import ExecService
 from pureflux.protocol.nesting import Node
 from pureflux.sched.inventory import Definition, Inventory
@@ -78,6 +79,8 @@ async def running(
         node = _node_config(directories, view, config)
         nests = nesting.NestingService(router, view)
         stack.callback(nests.close)
+        if network.rank:
+            stack.push_async_callback(Follower(router, node, network.name(network.rank)).stop)
         overlay.announce(hardware.describe(machine))
         if network.rank == 0:
             life.enter("quorum")
@@ -157,5 +160,6 @@ def _node_config(directories: Directories, view: Node, config: Config) -> NodeCo
         core_cpus=view.core_cpus,
         gpus=view.gpus,
         kill_timeout=duration.decode(config.exec.kill_timeout),
+        lost_node_grace=duration.decode(config.exec.lost_node_grace) if directories.statedir else 0.0,
         temporary_rundir=directories.statedir is None,
     )

@@ -38,13 +38,15 @@ class Agent:
         self._connection = connection
         self.host = Host(settings, self._report)
         self._reports = wire.Batcher[wire.Report](
-            lambda batch: connection.calls.notify(wire.REPORTS_TOPIC, batch)
+            lambda batch: connection.calls.notify(wire.AGENT_REPORTS_TOPIC, batch)
         )
         self._planners: dict[int, Planner] = {}
         self._leaving = False
         self._bytes_since_sync = 0
         self._unsynced_bytes = 0
-        connection.calls.request(wire.ORDERS_TOPIC, wire.AgentName(settings.name), self._obey, streaming=True)
+        connection.calls.request(
+            wire.AGENT_ORDERS_TOPIC, wire.AgentName(settings.name), self._obey, streaming=True
+        )
 
     def wind_down(self) -> None:
         """End the jobs in good order, and then leave."""
@@ -71,12 +73,8 @@ class Agent:
                     self._planners[order.template] = Planner(template, self.host.settings)
                 case wire.Forget():
                     del self._planners[order.template]
-                case wire.Kill() if shell := self.shells.get(order.id):
-                    shell.kill(order.signum)
-                case wire.Terminate() if shell := self.shells.get(order.id):
-                    shell.terminate(order.signum)
-                case wire.Feed() if shell := self.shells.get(order.id):
-                    shell.feed(order)
+                case _ if shell := self.shells.get(order.id):
+                    shell.obey(order)
 
     def _report(self, report: wire.Report, size: int) -> None:
         self._reports.add(report, size)

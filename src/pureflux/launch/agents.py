@@ -1,4 +1,4 @@
-"""The exec service's hold on one agent process."""
+"""A broker's hold on one agent process."""
 
 import asyncio
 import errno
@@ -6,7 +6,6 @@ import json
 import os
 import signal
 import sys
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Final
 
@@ -14,8 +13,8 @@ import msgspec
 
 import pureflux
 from pureflux.broker.endpoint import Endpoint
-from pureflux.formats.sweep import Template
 from pureflux.launch import wire
+from pureflux.launch.channel import Channel
 from pureflux.platform import processes, spawning
 from pureflux.platform.reaper import Reaper
 from pureflux.protocol.message import Message
@@ -23,8 +22,6 @@ from pureflux.protocol.message import Message
 #: What an agent needs for itself, and for the spawns in progress.
 RESERVED_DESCRIPTORS: Final = 80
 
-_MOST_TEMPLATES: Final = 64
-_MOST_TEMPLATE_BYTES: Final = 32 << 20
 _BOOTSTRAP: Final = "import sys; sys.path[:] = sys.argv[1:-1]; from pureflux.launch.agent import main; main()"
 
 
@@ -45,12 +42,9 @@ class AgentProcess:
         self.exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         #: The request that its orders answer.
         self.link: Message | None = None
-        self.orders = wire.Batcher[wire.Order](self._send)
+        self.channel = Channel(self._send)
         self._endpoint = endpoint
         self._unsent: list[bytes] = []
-        self._templates: OrderedDict[Template, tuple[int, int]] = OrderedDict()
-        self._template_bytes = 0
-        self._templates_defined = 0
         self._pid = _spawn(settings)
 
         def ended(status: int) -> None:
@@ -73,22 +67,6 @@ class AgentProcess:
             processes.send_signal(self._pid, signal.SIGSTOP)
             for pid in (*processes.descendants(self._pid), self._pid):
                 processes.send_signal(pid, signal.SIGKILL)
-
-    def number_of(self, template: Template) -> int:
-        """The number by which the agent knows a template. It is sent if the agent lacks it."""
-        if known := self._templates.get(template):
-            self._templates.move_to_end(template)
-            return known[0]
-        while len(self._templates) >= _MOST_TEMPLATES or self._template_bytes > _MOST_TEMPLATE_BYTES:
-            _, (number, size) = self._templates.popitem(last=False)
-            self._template_bytes -= size
-            self.orders.add(wire.Forget(number))
-        self._templates_defined += 1
-        jobspec = template.jobspec.encode()
-        self._templates[template] = self._templates_defined, len(jobspec)
-        self._template_bytes += len(jobspec)
-        self.orders.add(wire.Define(self._templates_defined, jobspec, template.paths), len(jobspec))
-        return self._templates_defined
 
     def _send(self, batch: bytes) -> None:
         if self.link:

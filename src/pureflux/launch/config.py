@@ -14,5 +14,7 @@ class NodeConfig(Struct, frozen=True):
     gpus: tuple[tuple[str, str], ...] | None
     #: Seconds between the signal that asks a job to end and SIGKILL.
     kill_timeout: float = 5.0
+    #: How long a job waits for a lost node before it fails.
+    lost_node_grace: float = 0.0
     #: Whether `rundir` holds nothing to keep, so that the agent removes all of it if the broker dies.
     temporary_rundir: bool = False

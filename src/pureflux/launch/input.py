@@ -80,7 +80,7 @@ class Input:
             for chunk, _ in inlet.queue:
                 chunk.takers -= 1
                 if not chunk.takers:
-                    self._confirm(chunk)
+                    self._confirm(chunk, taken=False)
 
     def close(self) -> None:
         for rank in list(self._inlets):
@@ -119,7 +119,7 @@ class Input:
                 inlet.queue.popleft()
                 inlet.taken = 0
                 inlet.backlog -= chunk.size
-                self._confirm(chunk)
+                self._confirm(chunk, taken=True)
         self._host.loop.remove_writer(inlet.descriptor)
         if inlet.ended:
             self.close_task(rank)
@@ -131,7 +131,7 @@ class Input:
         assert chunk.offset is not None
         return os.pread(self._spool.fileno(), min(chunk.size - taken, 1 << 16), chunk.offset + taken)
 
-    def _confirm(self, chunk: _Chunk) -> None:
+    def _confirm(self, chunk: _Chunk, *, taken: bool) -> None:
         if not chunk.confirmed:
             chunk.confirmed = True
-            self._host.report(Fed(self._jobid, chunk.serial, True), 0)
+            self._host.report(Fed(self._jobid, chunk.serial, True, taken), 0)

@@ -15,8 +15,9 @@ from pureflux.platform.spawning import LIMITS, UNLIMITED
 
 _KNOWN: Final = (
     *("cpu-affinity", "env-expand", "exit-on-error", "exit-timeout", "gpu-affinity", "input", "nosetpgrp"),
-    *("oom", "output", "per-resource", "rlimit", "signal", "taskmap", "verbose"),
+    *("oom", "output", "per-resource", "pmi", "rlimit", "signal", "taskmap", "verbose"),
 )
+_OFF: Final = ("off", "none")
 _DEFAULT_EXIT_TIMEOUT: Final = 30.0
 
 
@@ -58,8 +59,8 @@ class Options:
             raise FormatError(f"shell option {error}") from None
 
     def _read(self, options: Mapping[str, Any]) -> None:
-        turned_off = [name for name in ("pmi", "mpi") if options.get(name) in ("off", "none")]
-        self._warn_of_others(options, (), (*_KNOWN, *turned_off))
+        self._warn_of_others(options, (), (*_KNOWN, "mpi") if options.get("mpi") in _OFF else _KNOWN)
+        self.pmi = _choice(options, ("pmi",), ("simple", "pmi1", "pmi2", *_OFF)) not in _OFF
         self.verbose = _switch(options, ("verbose",))
         self.signal_groups = not _switch(options, ("nosetpgrp",))
         self.exit_on_error = _switch(options, ("exit-on-error",))

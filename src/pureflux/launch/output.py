@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import time
 from collections.abc import Callable
@@ -12,30 +13,77 @@ from pureflux.launch.chunks import Chunker, Labeller
 from pureflux.launch.host import Host, Valve
 from pureflux.launch.options import Stream
 from pureflux.launch.plan import Severity
-from pureflux.launch.wire import OUTPUT, Append
+from pureflux.launch.wire import OUTPUT, Append, Output, Part
 
 _READ_BYTES: Final = 1 << 16
 _FILE_BACKLOG_BYTES: Final = 1 << 20
+_CREDIT_BYTES: Final = 1 << 18
+_UNCREDITED_BYTES: Final = 1 << 20
+
+
+class Courier:
+    """Takes output to the job's leading shell, no faster than that can write it."""
+
+    def __init__(self, host: Host, jobid: int, rank: int) -> None:
+        self.valve = Valve()
+        self._host = host
+        self._jobid = jobid
+        self._rank = rank
+        self._unasked = 0
+        self._uncredited = 0
+
+    def send(self, stream: str, task: int, data: bytes) -> None:
+        if data:
+            self._unasked += len(data)
+            credit = self._unasked if self._unasked >= _CREDIT_BYTES else 0
+            self._unasked -= credit
+            self._host.report(Output(self._jobid, self._rank, stream, task, data, credit), len(data))
+            self.credit(-credit)
+
+    def credit(self, nbytes: int) -> None:
+        self._uncredited -= nbytes
+        self.valve.set(self._uncredited < _UNCREDITED_BYTES)
+
+
+class LeadersFile:
+    """Stands for the file that the leading shell writes a stream to."""
+
+    def __init__(self, courier: Courier, stream: str) -> None:
+        self.valve = courier.valve
+        self._courier = courier
+        self._stream = stream
+
+    def write(self, data: bytes) -> None:
+        self._courier.send(self._stream, 0, data)
 
 
 class OutputLog:
-    """The job's guest.output. At most `limit` bytes of each stream are kept."""
+    """The job's guest.output. At most `limit` bytes of each stream are kept, which the leader counts."""
 
-    def __init__(self, host: Host, jobid: int, ntasks: int, limit: float) -> None:
+    def __init__(
+        self, host: Host, jobid: int, limit: float, part: Part | None, courier: Courier | None
+    ) -> None:
         self._host = host
         self._jobid = jobid
         self._limit = limit
+        self._part = part
+        self._courier = courier if limit < math.inf else None
         self._totals = {"stdout": 0, "stderr": 0}
-        self.post("header", stdio.header_context({"stdout": ntasks, "stderr": ntasks}))
+        self.valve = (self._courier or host).valve
 
-    def post(self, name: str, context: dict[str, Any]) -> None:
+    def post(self, name: str, context: dict[str, Any], once: str = "") -> None:
         event = eventlog.encode(time.time(), name, context)
-        self._host.report(Append(self._jobid, OUTPUT, event), len(event))
+        self._host.report(Append(self._jobid, OUTPUT, event, once), len(event))
 
     def log(self, severity: Severity, text: str) -> None:
-        self.post("log", {"rank": 0, "level": severity, "message": text})
+        context = {"rank": self._part.nodeid if self._part else 0, "level": severity, "message": text}
+        self.post("log", context, "fatal" if severity == Severity.FATAL else "")
 
     def write(self, stream: str, rank: int, data: bytes, eof: bool) -> None:
+        if self._courier:
+            self._courier.send(stream, rank, data)
+            return
+        eof = eof and self._part is None  # else the leader ends the stream of all ranks in one event
         room = self._limit - self._totals[stream]
         self._totals[stream] += len(data)
         kept = data if len(data) <= room else data[: int(max(room, 0))]
@@ -111,6 +159,9 @@ class OutputFile:
             self._continue()
 
 
+File = OutputFile | LeadersFile
+
+
 class Outlet:
     """The end of a pipe that a task writes to, and where its bytes go."""
 
@@ -126,9 +177,7 @@ class Outlet:
         "_watched",
     )
 
-    def __init__(
-        self, descriptor: int, stream: str, rank: int, file: OutputFile | None, options: Stream
-    ) -> None:
+    def __init__(self, descriptor: int, stream: str, rank: int, file: File | None, options: Stream) -> None:
         self._descriptor = descriptor
         self._stream = stream
         self._rank = rank
@@ -174,7 +223,7 @@ class Outlet:
             self._close()
             return
         self._pass_on(self._chunker.feed(data))
-        valve = (self._file or self._host).valve
+        valve = (self._file or self._log).valve
         if not valve.is_open:
             self._host.loop.remove_reader(self._descriptor)
             self._watched = False

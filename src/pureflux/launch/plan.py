@@ -19,7 +19,7 @@ from pureflux.formats.taskmap import TaskMap
 from pureflux.launch import binding
 from pureflux.launch.mustache import Node
 from pureflux.launch.options import Options
-from pureflux.launch.wire import AgentSettings
+from pureflux.launch.wire import AgentSettings, Part
 from pureflux.platform import spawning
 
 #: How many tasks the plans kept for one template may have in all.
@@ -49,24 +49,35 @@ class TaskPlan(Struct, frozen=True):
 
 
 class Plan:
-    """Raises FormatError. It reads the hostfile if there is one, so it may block."""
+    """`placements` has all of the job's tasks, and `tasks` those of this shell.
+
+    Raises FormatError. It reads the hostfile if there is one, so it may block.
+    """
 
     def __init__(
-        self, jobspec: Jobspec, options: Options, resources: ResourceSet, settings: AgentSettings, cwd: str
+        self,
+        jobspec: Jobspec,
+        options: Options,
+        resources: ResourceSet,
+        settings: AgentSettings,
+        cwd: str,
+        part: Part | None,
     ) -> None:
         self.notes = [Note(Severity.WARN, text) for text in options.warnings]
         self.nodes = [Node(*node) for node in resources.nodes()]
         self.placements = self._place(jobspec, options, resources, cwd)
         self.taskmap = TaskMap.from_nodeids(task.nodeid for task in self.placements).to_document()
+        if part and part.nodeid:
+            self.notes.clear()  # the leader says what holds for the whole job
         self.conditions = spawning.Conditions(self._limits(options, settings), options.oom_adjustment)
-        cpus = self._bind_cpus(options, settings)
-        gpu_variables = self._bind_gpus(options, settings)
-        self.tasks = [
-            TaskPlan(
-                task, cpus[task.rank], self._variables(jobspec, task, settings) | gpu_variables[task.rank]
-            )
-            for task in self.placements
-        ]
+        own = [task for task in self.placements if part is None or task.nodeid == part.nodeid]
+        self.tasks: list[TaskPlan] = []
+        if own:
+            bindings = self._bind_cpus(own, options, settings), self._bind_gpus(own, options, settings)
+            self.tasks = [
+                TaskPlan(task, cpus, self._variables(jobspec, options, task, settings) | gpu_variables)
+                for task, cpus, gpu_variables in zip(own, *bindings, strict=True)
+            ]
 
     def _place(self, jobspec: Jobspec, options: Options, resources: ResourceSet, cwd: str) -> list[Placement]:
         for entry, task in enumerate(jobspec.tasks):
@@ -98,28 +109,36 @@ class Plan:
             limits[limit] = most if spawning.exceeds(value, most) else value
         return limits
 
-    def _bind_cpus(self, options: Options, settings: AgentSettings) -> Sequence[frozenset[int] | None]:
+    def _bind_cpus(
+        self, tasks: list[Placement], options: Options, settings: AgentSettings
+    ) -> Sequence[frozenset[int] | None]:
         affinity = options.cpu_affinity
-        sets = binding.cpus_of(self.placements, affinity, settings.node)
+        sets = binding.cpus_of(tasks, affinity, settings.node)
         if affinity.verbose:
-            for rank, cpus in enumerate(sets):
+            for task, cpus in zip(tasks, sets, strict=True):
                 shown_cpus = idset.encode(idset.from_ids(cpus)) if cpus else "unbound"
-                self.notes.append(Note(Severity.NOTICE, f"cpu-affinity: task {rank}: cpus: {shown_cpus}"))
+                self.notes.append(
+                    Note(Severity.NOTICE, f"cpu-affinity: task {task.rank}: cpus: {shown_cpus}")
+                )
         return [None] * len(sets) if affinity.dry_run else sets
 
-    def _bind_gpus(self, options: Options, settings: AgentSettings) -> list[dict[str, str | None]]:
+    def _bind_gpus(
+        self, tasks: list[Placement], options: Options, settings: AgentSettings
+    ) -> list[dict[str, str | None]]:
         affinity = options.gpu_affinity
         if affinity.mode == "off":
-            return [{}] * len(self.placements)
-        masks = binding.gpus_of(self.placements, affinity, settings.node)
+            return [{}] * len(tasks)
+        masks = binding.gpus_of(tasks, affinity, settings.node)
         if affinity.verbose:
-            for rank, mask in enumerate(masks):
-                text = f"gpu-affinity: task {rank}: gpus: {idset.encode(mask) or 'none'}"
+            for task, mask in zip(tasks, masks, strict=True):
+                text = f"gpu-affinity: task {task.rank}: gpus: {idset.encode(mask) or 'none'}"
                 self.notes.append(Note(Severity.NOTICE, text))
         variables = {mask: binding.gpu_variables(mask, settings.node) for mask in set(masks)}
         return [{} if affinity.dry_run else variables[mask] for mask in masks]
 
-    def _variables(self, jobspec: Jobspec, task: Placement, settings: AgentSettings) -> dict[str, str | None]:
+    def _variables(
+        self, jobspec: Jobspec, options: Options, task: Placement, settings: AgentSettings
+    ) -> dict[str, str | None]:
         return {
             "FLUX_URI": settings.node.uri,
             "FLUX_ENCLOSING_ID": os.environ.get("FLUX_JOB_ID"),
@@ -128,6 +147,9 @@ class Plan:
             "FLUX_TASK_RANK": str(task.rank),
             "FLUX_TASK_LOCAL_ID": str(task.localid),
             "FLUX_TASK_SLOT": jobspec.tasks[task.entry].slot,
+            "PMI_FD": None,  # the spawner knows its number
+            "PMI_RANK": str(task.rank) if options.pmi else None,
+            "PMI_SIZE": str(len(self.placements)) if options.pmi else None,
         }
 
 
@@ -169,13 +191,13 @@ class Planner:
             options = self._options = Options(jobspec.shell_options)
         return options
 
-    def plan(self, jobspec: Jobspec, options: Options, R: bytes, cwd: str) -> Plan:
+    def plan(self, jobspec: Jobspec, options: Options, R: bytes, cwd: str, part: Part | None) -> Plan:
         if plan := self._plans.get(R):
             return plan
-        plan = Plan(jobspec, options, ResourceSet.decode(R), self._settings, cwd)
-        if len(self._plans) * len(plan.tasks) >= _CACHED_TASKS:
+        plan = Plan(jobspec, options, ResourceSet.decode(R), self._settings, cwd, part)
+        if len(self._plans) * len(plan.placements) >= _CACHED_TASKS:
             self._plans = {}
-        if options.task_order.hostfile is None and len(plan.tasks) <= _CACHED_TASKS:
+        if options.task_order.hostfile is None and len(plan.placements) <= _CACHED_TASKS:
             self._plans[R] = plan
         return plan
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import math
 import os
 import resource
 import sysconfig
@@ -43,12 +44,13 @@ class AgentPool:
         self._retirements: dict[AgentProcess, asyncio.TimerHandle] = {}
         self._limits = spawning.soft_limits()
         self._most_descriptors = min(spawning.hard_limit(resource.RLIMIT_NOFILE), _MOST_DESCRIPTORS)
+        processes.become_subreaper()
         self._cwd = "/"
         with contextlib.suppress(FileNotFoundError):
             self._cwd = os.getcwd()
 
     def start(self) -> None:
-        processes.become_subreaper()
+        """Have an agent ready for the first job."""
         self._add_agent(_USUAL_DESCRIPTORS)
 
     async def stop(self) -> None:
@@ -70,10 +72,16 @@ class AgentPool:
                 return agent
         return None
 
-    def assign(self, jobid: int, jobspec: Jobspec, resources: ResourceSet) -> tuple[AgentProcess, int]:
+    def assign(
+        self, jobid: int, jobspec: Jobspec, resources: ResourceSet, part: wire.Part | None
+    ) -> tuple[AgentProcess, int]:
         """An agent with room for a job, and the number of descriptors that the job takes there."""
         ntasks = layout.task_count(jobspec, resources) or 1
-        need = _descriptors(ntasks, jobspec.shell_options)
+        need = _descriptors(
+            _share(ntasks, jobspec, resources, part) if part else ntasks, jobspec.shell_options
+        )
+        if part:  # its share is only a bound
+            need = min(need, self._most_descriptors - RESERVED_DESCRIPTORS)
         for agent in self._agents:
             if agent.room >= need:
                 break
@@ -142,10 +150,19 @@ class AgentPool:
             self._on_lost(agent, status)
 
 
+def _share(ntasks: int, jobspec: Jobspec, resources: ResourceSet, part: wire.Part) -> int:
+    """At most how many of a job's tasks one node has, without the cost of placing them all."""
+    order = jobspec.shell_options.get("taskmap")
+    if len(jobspec.tasks) > 1 or (isinstance(order, dict) and order.get("scheme") in ("manual", "hostfile")):
+        return ntasks
+    cores = sum(group.cores.bit_count() for group in resources.groups if group.ranks >> part.rank & 1)
+    return math.ceil(ntasks * max(1 / resources.nnodes, cores / max(resources.ncores, 1))) + cores
+
+
 def _descriptors(ntasks: int, options: Mapping[str, object]) -> int:
-    """Three pipes for each task, and the output files, which tags may make one for each task."""
+    """Three pipes and a socket for each task, and the output files, which tags may make one for each task."""
     output = options.get("output")
     if not isinstance(output, dict):
-        return 3 * ntasks + 1
+        return 4 * ntasks + 1
     paths = [str(stream.get("path", "")) for stream in output.values() if isinstance(stream, dict)]
-    return 3 * ntasks + 1 + sum(ntasks if "{{task" in path or "{{node" in path else 1 for path in paths)
+    return 4 * ntasks + 1 + sum(ntasks if "{{task" in path or "{{node" in path else 1 for path in paths)

@@ -1,11 +1,10 @@
-"""The exec service (RFC 32): it hands jobs to the node's agents, and keeps what they report."""
+"""The exec service (RFC 32): it hands jobs to the tree of relays, and keeps what they report."""
 
 import asyncio
 import errno
 import functools
 import itertools
 import math
-import os
 import signal
 import time
 from typing import Any, Final, Literal
@@ -13,14 +12,13 @@ from typing import Any, Final, Literal
 from pureflux.broker.endpoint import Endpoint, method, on_event
 from pureflux.broker.log import Level
 from pureflux.broker.router import Router
-from pureflux.formats import eventlog, idset, stdio, values
+from pureflux.formats import eventlog, hostlist, idset, stdio, values
 from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import Group, ResourceSet
 from pureflux.launch import wire
-from pureflux.launch.agents import AgentProcess
 from pureflux.launch.config import NodeConfig
 from pureflux.launch.mock import Mock, read_mock
-from pureflux.launch.pool import AgentPool
+from pureflux.launch.relay import Relay
 from pureflux.protocol.execution import ExecHello, JobException, Signal, StartRequest, StartResponse
 from pureflux.protocol.message import Empty, Message
 from pureflux.store.records import JobRecords
@@ -35,16 +33,27 @@ _TIMER_SECONDS: Final = 0.0005
 
 
 class _Job:
-    __slots__ = ("agent", "descriptors", "ending", "feeds", "id", "leader", "pids", "request", "timers")
+    __slots__ = (
+        "ending",
+        "failure_code",
+        "feeds",
+        "id",
+        "launched",
+        "lost",
+        "request",
+        "resources",
+        "timers",
+    )
 
-    def __init__(self, jobid: int, request: Message) -> None:
+    def __init__(self, jobid: int, request: Message, resources: ResourceSet) -> None:
         self.id = jobid
         self.request = request
-        #: None for a mock job.
-        self.agent: AgentProcess | None = None
-        self.descriptors = 0
-        self.leader = 0
-        self.pids: list[int] = []
+        self.resources = resources
+        #: False for a mock job.
+        self.launched = False
+        self.failure_code = 0
+        #: The mask of the lost ranks that no exception has named yet.
+        self.lost = 0
         self.ending = False
         self.timers: list[asyncio.TimerHandle] = []
         #: The requests for standard input that wait for the tasks, by serial number.
@@ -57,25 +66,27 @@ class ExecService:
         self._loop = asyncio.get_running_loop()
         self._endpoint = Endpoint(router, _NAME)
         self._endpoint.serve(self)
-        self._endpoint.on_disconnect.append(self._disconnected)
-        self._pool = AgentPool(self._endpoint, config, self._agent_lost)
+        self._relay = Relay(router, config, self._reported, records.journal.when_written)
+        self._grace = config.lost_node_grace
+        self._membership = router.membership
+        self._membership.watchers.append(self._brokers_changed)
         self._jobs: dict[int, _Job] = {}
         self._serials = itertools.count()
-        self._clearing: set[asyncio.Task[None]] = set()
         self._stopping = False
 
     async def start(self) -> None:
-        self._pool.start()
+        self._relay.pool.start()
         await self._endpoint.calls.call("job-manager.exec-hello", ExecHello(_NAME), Empty)
 
     async def stop(self) -> None:
-        """Return once the agents and all tasks are gone. Jobs that were still running have failed."""
+        """Return once this broker's agents and tasks are gone. Jobs that were still running have failed."""
         self._stopping = True
-        await self._pool.stop()
-        await asyncio.gather(*self._clearing)
+        self._membership.watchers.remove(self._brokers_changed)
+        await self._relay.stop("the instance shut down")
         for job in list(self._jobs.values()):
             self._abort(job, "the instance shut down", signal.SIGKILL)
         await asyncio.sleep(0)  # the router delivers the last responses
+        self._relay.endpoint.close()
         self._endpoint.close()
 
     @method("job-exec.start", manual=True)
@@ -83,7 +94,7 @@ class ExecService:
         if payload.id in self._jobs:
             self._endpoint.log(Level.WARNING, f"job {payload.id} was started twice")
             return
-        job = _Job(payload.id, request)
+        job = _Job(payload.id, request, payload.R)
         record = self._records.find(job.id)
         if record is None or not record.active:
             self._raise(job, "exec", "the job has no active record")
@@ -101,8 +112,8 @@ class ExecService:
         else:
             try:
                 self._launch(job, payload)
-            except (FormatError, OSError) as error:
-                self._abort(job, str(error.strerror if isinstance(error, OSError) else error), 1 << 8)
+            except FormatError as error:
+                self._abort(job, str(error), 1 << 8)
 
     @on_event("job-exception")
     def exception_raised(self, event: Message, payload: JobException) -> None:
@@ -114,15 +125,15 @@ class ExecService:
         job = self._job_named(event.topic, "shell-", ".kill")
         if job is None or payload.signum not in range(1, signal.NSIG):
             return
-        if job.agent:
-            job.agent.orders.add(wire.Kill(job.id, payload.signum))
+        if job.launched:
+            self._relay.obey(wire.Kill(job.id, payload.signum))
         elif payload.signum == signal.SIGKILL:
             self._finish(job, signal.SIGKILL)
 
     @method(f"{wire.SHELL_SERVICE}*", manual=True)
     def write_input(self, request: Message, payload: dict[str, Any]) -> None:
         job = self._job_named(request.topic, wire.SHELL_SERVICE, ".stdin")
-        if job is None or job.agent is None:
+        if job is None or not job.launched:
             raise OSError(errno.ENOSYS, f"No service matching {request.topic} is registered")
         if payload.get("stream") != "stdin":
             values.refuse(("stream",), "must be 'stdin'")
@@ -136,51 +147,59 @@ class ExecService:
             )
         serial = next(self._serials)
         job.feeds[serial] = request
-        job.agent.orders.add(wire.Feed(job.id, serial, ranks, data, bool(payload.get("eof"))), len(data))
+        self._relay.obey(wire.Feed(job.id, serial, ranks, data, bool(payload.get("eof"))))
 
-    @method(wire.ORDERS_TOPIC, manual=True)
-    def agent_connected(self, request: Message, payload: wire.AgentName) -> None:
-        self._pool.named(payload.name).connected(request)
+    def _reported(self, report: wire.Report) -> None:
+        if (job := self._jobs.get(report.id)) is None:
+            return
+        if type(report) is wire.Append:
+            self._records.append(job.id, report.key, report.events)
+        elif type(report) is wire.Finished:
+            ranks = job.resources.ranks
+            status = job.failure_code << 8 or report.status
+            self._post(job, "shell-exit", {"rank": (ranks & -ranks).bit_length() - 1, "wait_status": status})
+            self._finish(job, status)
+        elif type(report) is wire.Fed:
+            self._confirm_input(job.feeds.pop(report.serial), wanted=report.wanted)
+        elif type(report) is wire.Failed:
+            job.failure_code = report.code
+            self._raise(job, "exec", report.note)  # which comes back as an event, and ends the other shells
+        elif type(report) is wire.Lost:
+            self._note_loss(job, idset.decode(report.ranks))
 
-    @method(wire.SYNC_TOPIC)
-    def agent_synced(self, request: Message) -> asyncio.Future[None]:
-        return self._records.journal.written()
+    def _note_loss(self, job: _Job, ranks: int) -> None:
+        job.lost |= ranks
+        if job.ending or not self._grace or ranks & self._membership.online:
+            self._raise_loss(job)
+        else:
+            job.timers.append(self._loop.call_later(self._grace, self._raise_loss, job))
 
-    @method(wire.REPORTS_TOPIC)
-    def agent_reported(self, request: Message) -> None:
-        agent = self._pool.linked(request.sender)
-        if agent is None or not isinstance(request.payload, bytes):
-            raise OSError(errno.EPERM, "only a node agent may report")
-        for report in wire.decode_reports(request.payload):
-            if (job := self._jobs.get(report.id)) is None:
-                continue
-            if type(report) is wire.Append:
-                self._records.append(job.id, report.key, report.events)
-            elif type(report) is wire.Finished:
-                self._post(job, "shell-exit", {"rank": job.leader, "wait_status": report.status})
-                self._finish(job, report.status)
-            elif type(report) is wire.Spawned:
-                job.pids = report.pids
-            elif type(report) is wire.Fed:
-                self._confirm_input(job.feeds.pop(report.serial), wanted=report.wanted)
-            elif type(report) is wire.Failed:
-                self._raise(job, "exec", report.note)
+    def _brokers_changed(self, arrived: int, departed: int) -> None:
+        """A broker that joins again has none of its jobs."""
+        if arrived:
+            for job in self._jobs.values():
+                if job.lost & arrived:
+                    self._raise_loss(job)
+
+    def _raise_loss(self, job: _Job) -> None:
+        if lost := job.lost:
+            job.lost = 0
+            hosts = hostlist.compress(job.resources.restrict(lost).hosts)
+            self._raise(job, "exec", f"node failure on {hosts} (rank {idset.encode(lost)})")
 
     def _launch(self, job: _Job, start: StartRequest) -> None:
         template, resources = start.jobspec.template, start.R
         mock = read_mock(template.jobspec.system)
-        if mock is None:
-            agent, job.descriptors = self._pool.assign(job.id, template.jobspec, resources)
-            job.agent, job.leader = agent, (resources.ranks & -resources.ranks).bit_length() - 1
-            row, R = start.jobspec.values, _timeless(resources)
-            order = wire.Start(job.id, agent.number_of(template), row, R, resources.expiration)
-            agent.orders.add(order, len(R) + sum(map(len, row)))
         self._post(job, "starting")
         self._respond(job, "start", {})
         if resources.expiration:
             job.timers.append(self._loop.call_later(resources.expiration - time.time(), self._expire, job))
         if mock:
             self._run_mock(job, mock, limited=bool(resources.expiration))
+        else:
+            job.launched = True
+            row, R = start.jobspec.values, _timeless(resources)
+            self._relay.start(wire.Launch(job.id, template, row, resources, R, resources.expiration))
 
     def _run_mock(self, job: _Job, mock: Mock, *, limited: bool) -> None:
         seconds = mock.seconds if mock.seconds is not None else math.inf if limited else 0.0
@@ -197,11 +216,12 @@ class ExecService:
             self._terminate(job, signal.SIGALRM)
 
     def _terminate(self, job: _Job, signum: int) -> None:
-        if job.agent is None:
+        if not job.launched:
             self._finish(job, signum)
         elif not job.ending:
             job.ending = True
-            job.agent.orders.add(wire.Terminate(job.id, signum))
+            self._raise_loss(job)
+            self._relay.obey(wire.Terminate(job.id, signum))
 
     def _abort(self, job: _Job, note: str, status: int | None) -> None:
         self._raise(job, "exec", note)
@@ -222,8 +242,6 @@ class ExecService:
             timer.cancel()
         for request in job.feeds.values():
             self._confirm_input(request, wanted=False)
-        if job.agent:
-            self._pool.release(job.agent, job.id, job.descriptors)
         if not logged:
             self._post(job, "done")
         self._respond(job, "release", _RELEASE_ALL)
@@ -236,31 +254,6 @@ class ExecService:
             journal.when_written(lambda: self._endpoint.respond(request))
         else:
             self._endpoint.respond(request)
-
-    def _disconnected(self, sender: str) -> None:
-        if agent := self._pool.linked(sender):
-            agent.kill()
-
-    def _agent_lost(self, agent: AgentProcess, status: int) -> None:
-        note = "the instance shut down"
-        if not self._stopping:
-            code = os.waitstatus_to_exitcode(status)
-            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-            note = f"the node agent {'died' if agent.link else 'could not start'} ({cause})"
-            self._endpoint.log(Level.ERR if agent.jobs or not agent.link else Level.WARNING, note)
-        if agent.jobs:
-            task = self._endpoint.spawn(
-                self._fail_jobs([self._jobs[jobid] for jobid in sorted(agent.jobs)], note)
-            )
-            self._clearing.add(task)
-            task.add_done_callback(self._clearing.discard)
-
-    async def _fail_jobs(self, jobs: list[_Job], note: str) -> None:
-        try:
-            await self._pool.clear_up({job.id: job.pids for job in jobs})
-        finally:
-            for job in jobs:
-                self._abort(job, note, signal.SIGKILL)
 
     def _job_named(self, topic: str, prefix: str, suffix: str) -> _Job | None:
         digits = topic.removeprefix(prefix).removesuffix(suffix)

@@ -12,12 +12,13 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from pureflux.formats import eventlog, idset, size, stdio
-from pureflux.launch import scratch, wire
+from pureflux.launch import pmi, scratch, wire
 from pureflux.launch.host import Host
 from pureflux.launch.input import Input
 from pureflux.launch.leftovers import KILL_PATIENCE_SECONDS, eventually, kill_all
 from pureflux.launch.output import Outlet, OutputLog
 from pureflux.launch.plan import Planner, Severity
+from pureflux.launch.pmi_sockets import PmiSockets
 from pureflux.launch.starter import LaunchError, Setup, Starter, Task
 from pureflux.platform.processes import Process, send_signal
 
@@ -28,27 +29,34 @@ _INPUT_HEADER: Final = stdio.header_context({"stdin": 1})
 
 
 class Shell:
-    """Its last report is `Finished`."""
+    """Its last report is `Finished`.
+
+    A job on several brokers has a shell on each. The first leads: it writes what the job has only one of,
+    and so stays until the others have finished.
+    """
 
     def __init__(self, host: Host, order: wire.Start, planner: Planner) -> None:
         self.tmpdir = wire.tmpdir_of(host.settings.node.rundir, order.id)
         self._host = host
         self._id = order.id
         self._expiration = order.expiration
+        self._part = order.part
+        self._nodeid = order.part.nodeid if order.part else 0
         self._family = host.tracker.enrol(self.tmpdir)
         self._starter = Starter(host, order, planner, self.tmpdir, self.fail)
         self._starting = True
         #: What came before all tasks were there to get it.
         self._missed_signals: list[int] = []
-        self._early_input: list[wire.Feed] = []
+        self._early_orders: list[wire.JobOrder] = []
         self._setup: Setup | None = None
         self._log: OutputLog | None = None
         self._input = Input(host, order.id, self.fail)
         self._input_bytes = 0
+        self._pmi: PmiSockets | None = None
         self._running: dict[int, Task] = {}
         self._pids: list[int] = []
         self._outlets: list[Outlet] = []
-        self._first_exit: tuple[Task, int] | None = None
+        self._first_exit: wire.Exited | None = None
         self._worst_code = 0
         #: The exit code of a job that the shell itself has failed.
         self._failure_code: int | None = None
@@ -56,9 +64,34 @@ class Shell:
         self._timers: list[asyncio.TimerHandle] = []
         self._sweeper: asyncio.Task[None] | None = None
         self._closing = False
+        self._awaiting_others = False
         self._unclosed_files = 0
         self._finished = False
         host.workers.submit(self._start_in_thread)
+
+    def obey(self, order: wire.JobOrder) -> None:
+        match order:
+            case wire.Kill():
+                self.kill(order.signum)
+            case wire.Terminate():
+                self.terminate(order.signum)
+            case wire.Credit() if courier := self._starter.courier:
+                courier.credit(order.size)
+            case wire.Barrier() if self._pmi:
+                self._pmi.release(order.keys)
+            case _ if self._starting:
+                self._early_orders.append(order)
+            case wire.Feed():
+                self._feed(order)
+            case wire.Started() if self._setup:
+                self._post(wire.EXEC_EVENTLOG, "shell.start", {"taskmap": self._setup.plan.taskmap})
+            case wire.Exited() if self._setup:
+                self._note_first_exit(self._setup, order)
+            case wire.Output():
+                self._write_for_other(order)
+            case wire.Drained():
+                self._end_streams()
+                self._close_files()
 
     def kill(self, signum: int) -> None:
         if self._starting and signum == signal.SIGKILL:
@@ -86,21 +119,46 @@ class Shell:
             self._failure_code = code
             if self._log or not self._starting:
                 self._say(Severity.FATAL, note)
-            self._host.report(wire.Failed(self._id, note), len(note))
+            self._host.report(wire.Failed(self._id, note, code), len(note))
             self.terminate(signal.SIGTERM)
 
-    def feed(self, order: wire.Feed) -> None:
-        if self._starting:
-            self._early_input.append(order)
-            return
+    def _tell_shells(self, news: wire.Started | wire.Exited | wire.Barrier) -> None:
+        if self._part:
+            self._host.report(news, wire.size_of(news))
+        else:
+            self.obey(news)
+
+    def _feed(self, order: wire.Feed) -> None:
         self._input_bytes += len(order.data)
-        if self._setup is None or self._setup.options.input_path is not None or self._closing:
+        over = self._closing and not self._awaiting_others
+        if self._setup is None or self._setup.options.input_path is not None or over:
             self._host.report(wire.Fed(self._id, order.serial, False), 0)
         elif self._input_bytes > (limit := self._setup.options.input_limit):
             self.fail(f"stdin exceeds {size.encode(int(limit))} limit; give it as a file, with --input=FILE")
         else:
-            self._post(wire.INPUT, "data", stdio.data_context("stdin", order.ranks, order.data, order.eof))
+            if not self._nodeid:
+                context = stdio.data_context("stdin", order.ranks, order.data, order.eof)
+                self._post(wire.INPUT, "data", context)
             self._input.feed(order)
+
+    def _write_for_other(self, order: wire.Output) -> None:
+        log = self._log or self._open_logs()
+        if file := self._starter.shared.get(order.stream) if self._setup else None:
+            file.write(order.data)
+        else:
+            log.write(order.stream, order.task, order.data, False)
+        if order.credit:
+            grant = functools.partial(self._host.report, wire.Credit(self._id, order.rank, order.credit), 0)
+            if (valve := (file or log).valve).is_open:
+                grant()
+            else:
+                valve.when_open(grant)
+
+    def _pmi_asked(self, effect: pmi.Exchange | pmi.Abort) -> None:
+        if isinstance(effect, pmi.Exchange):
+            self._tell_shells(wire.Barrier(self._id, effect.keys))
+        elif self._setup and not self._ending_signal:
+            self.fail(f"{_task_name(self._setup, effect.rank)} {effect.what}", effect.code)
 
     def _start_in_thread(self) -> None:
         hand_over = self._host.loop.call_soon_threadsafe
@@ -126,6 +184,9 @@ class Shell:
         self._debug(f"task {task.placement.rank} started as pid {task.pid}")
         if task.stdin is not None:
             self._input.add_task(task.placement.rank, task.stdin)
+        if task.pmi and self._setup:
+            self._pmi = self._pmi or PmiSockets(self._host.loop, self._id, self._setup.plan, self._pmi_asked)
+            self._pmi.add_task(task.placement.rank, task.pmi)
         for outlet in task.outlets:
             outlet.attach(self._host, log)
         self._outlets += task.outlets
@@ -149,50 +210,55 @@ class Shell:
         if failure and not self._ending_signal:
             self.fail(str(failure), failure.code)
         elif self._setup and len(self._pids) == len(self._setup.plan.tasks):
-            self._post(wire.EXEC_EVENTLOG, "shell.start", {"taskmap": self._setup.plan.taskmap})
+            self._tell_shells(wire.Started(self._id, bool(self._pids)))
             self._set_warning_signal(self._setup)
         else:
             self._worst_code = max(self._worst_code, 128 + self._ending_signal)
         if self._running:
             self._host.report(wire.Spawned(self._id, self._pids), 0)
         if self._first_exit:
-            self._note_first_exit(*self._first_exit)
-        while self._early_input:
-            self.feed(self._early_input.pop(0))
+            self._tell_shells(self._first_exit)
+        self._catch_up()
         self._wind_up_if_idle()
         for outlet in self._outlets:
             outlet.watch()
+
+    def _catch_up(self) -> None:
+        while self._early_orders:
+            self.obey(self._early_orders.pop(0))
 
     def _stop_waiting_for_starter(self) -> None:
         if self._starting:
             self._starting = False
             self._say(Severity.WARN, "the job was still opening its files or starting a task")
             self._worst_code = max(self._worst_code, 128 + self._ending_signal)
+            self._catch_up()
             self._wind_up_if_idle()
 
     def _open_logs(self) -> OutputLog:
         """Take over what the starter has made, unless it is still at work on that."""
         setup = self._setup = self._starter.setup if self._starting else None
+        limit, ntasks = (setup.options.output_limit, len(setup.plan.placements)) if setup else (math.inf, 0)
+        log = self._log = OutputLog(self._host, self._id, limit, self._part, self._starter.courier)
+        log.post("header", stdio.header_context({"stdout": ntasks, "stderr": ntasks}), "output")
         if setup is None:
-            self._log = OutputLog(self._host, self._id, 0, math.inf)
-            return self._log
-        options, nodes, ntasks = setup.options, setup.plan.nodes, len(setup.plan.tasks)
-        log = self._log = OutputLog(self._host, self._id, ntasks, options.output_limit)
+            return log
+        options, nodes = setup.options, setup.plan.nodes
         for name, stream in ("stdout", options.stdout), ("stderr", options.stderr):
             if stream.type != "kvs":
                 context = {"stream": name, "rank": idset.encode((1 << ntasks) - 1, brackets=True)}
                 if stream.path:
                     context["path"] = setup.tags.render(stream.path)
-                log.post("redirect", context)
-        self._post(wire.INPUT, "header", _INPUT_HEADER)
+                log.post("redirect", context, name)
+        self._post(wire.INPUT, "header", _INPUT_HEADER, "input")
         if options.input_path is not None:
             path = setup.tags.render(options.input_path)
-            self._post(wire.INPUT, "redirect", {"stream": "stdin", "rank": "all", "path": path})
+            self._post(wire.INPUT, "redirect", {"stream": "stdin", "rank": "all", "path": path}, "stdin")
         for note in self._starter.notes:
             self._say(*note)
         service = f"{wire.SHELL_SERVICE}{self._id}"
         context_of_init = {"service": service, "leader-rank": nodes[0].rank, "size": len(nodes)}
-        self._post(wire.EXEC_EVENTLOG, "shell.init", context_of_init)
+        self._post(wire.EXEC_EVENTLOG, "shell.init", context_of_init, "init")
         return log
 
     def _set_warning_signal(self, setup: Setup) -> None:
@@ -206,34 +272,38 @@ class Shell:
         with contextlib.suppress(ValueError):
             name = signal.Signals(signum).name
         left = self._expiration - time.time()
-        self._say(Severity.NOTICE, f"signal: job will expire in {left:.1f}s, sending {name} to job")
+        if not self._nodeid:
+            self._say(Severity.NOTICE, f"signal: job will expire in {left:.1f}s, sending {name} to job")
         self._signal_tasks(signum)
 
     def _task_exited(self, task: Task, status: int) -> None:
         if self._running.pop(task.pid, None) is None:
             return
         self._input.close_task(task.placement.rank)
+        if self._pmi:
+            self._pmi.task_exited(task.placement.rank)
         self._worst_code = max(self._worst_code, _exit_code(status))
         self._debug(f"task {task.placement.rank} complete status={_exit_code(status)}")
         if self._first_exit is None:
-            self._first_exit = task, status
+            self._first_exit = wire.Exited(self._id, task.placement.rank, task.pid, status)
             if not self._starting:
-                self._note_first_exit(task, status)
+                self._tell_shells(self._first_exit)
         self._wind_up_if_idle()
 
-    def _note_first_exit(self, task: Task, status: int) -> None:
-        rank, code = task.placement.rank, _exit_code(status)
+    def _note_first_exit(self, setup: Setup, first: wire.Exited) -> None:
+        status, code = first.status, _exit_code(first.status)
         signum = os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0
-        context = {"localid": task.placement.localid, "rank": rank, "state": "Exited", "pid": task.pid}
-        context |= {"wait_status": status, "signaled": signum, "exitcode": code}
-        self._post(wire.EXEC_EVENTLOG, "shell.task-exit", context)
-        setup = self._setup
-        if setup is None or len(self._pids) == 1 or self._ending_signal:
+        if not self._nodeid:
+            localid = setup.plan.placements[first.task].localid
+            context = {"localid": localid, "rank": first.task, "state": "Exited", "pid": first.pid}
+            context |= {"wait_status": status, "signaled": signum, "exitcode": code}
+            self._post(wire.EXEC_EVENTLOG, "shell.task-exit", context)
+        if len(setup.plan.placements) == 1 or self._ending_signal:
             return
-        who = f"{setup.jobspec.name}: task rank {rank} on host {setup.plan.nodes[task.placement.nodeid].host}"
+        who = _task_name(setup, first.task)
         how = signal.strsignal(signum) if signum else f"Exit {code}"
         timeout = setup.options.exit_timeout
-        if code and setup.options.exit_on_error:
+        if code and setup.options.exit_on_error and not self._nodeid:
             self.fail(f"{who} failed ({how}) and exit-on-error is set", code)
         elif timeout < math.inf:
             note = f"{who} exited ({how}) and exit-timeout={timeout:g}s has expired"
@@ -310,6 +380,26 @@ class Shell:
         self._input.close()
         for outlet in self._outlets:
             outlet.drain()
+        if self._pmi:
+            self._pmi.close()
+        if self._part and not self._nodeid:
+            self._awaiting_others = True
+            self._host.report(wire.Drained(self._id), 0)
+        else:
+            self._close_files()
+
+    def _end_streams(self) -> None:
+        if self._setup and self._log:
+            ranks = idset.encode((1 << len(self._setup.plan.placements)) - 1)
+            for name, stream in (
+                ("stdout", self._setup.options.stdout),
+                ("stderr", self._setup.options.stderr),
+            ):
+                if stream.type == "kvs":
+                    self._log.post("data", stdio.data_context(name, ranks, b"", True))
+
+    def _close_files(self) -> None:
+        self._awaiting_others = False
         if self._setup and self._starter.files:
             self._unclosed_files = len(self._starter.files)
             for file in self._starter.files.values():
@@ -349,9 +439,9 @@ class Shell:
     def _after(self, seconds: float, callback: Callable[[], None]) -> None:
         self._timers.append(self._host.loop.call_later(seconds, callback))
 
-    def _post(self, key: str, name: str, context: dict[str, Any]) -> None:
+    def _post(self, key: str, name: str, context: dict[str, Any], once: str = "") -> None:
         event = eventlog.encode(time.time(), name, context)
-        self._host.report(wire.Append(self._id, key, event), len(event))
+        self._host.report(wire.Append(self._id, key, event, once), len(event))
 
     def _debug(self, text: str) -> None:
         if self._setup and self._setup.options.verbose:
@@ -363,7 +453,12 @@ class Shell:
         text = text.encode(errors="backslashreplace").decode()
         (self._log or self._open_logs()).log(severity, text)
         if self._setup and self._starter.error_file:
-            self._starter.error_file.write(f"flux-shell[0]: {severity.name}: {text}\n".encode())
+            self._starter.error_file.write(f"flux-shell[{self._nodeid}]: {severity.name}: {text}\n".encode())
+
+
+def _task_name(setup: Setup, rank: int) -> str:
+    host = setup.plan.nodes[setup.plan.placements[rank].nodeid].host
+    return f"{setup.jobspec.name}: task rank {rank} on host {host}"
 
 
 def _exit_code(status: int) -> int:
@@ -375,5 +470,7 @@ def _discard(task: Task) -> None:
     send_signal(-task.pid, signal.SIGKILL)
     if task.stdin is not None:
         os.close(task.stdin)
+    if task.pmi:
+        task.pmi.close()
     for outlet in task.outlets:
         outlet.discard()

@@ -1,7 +1,9 @@
 """The part of starting a job that may block, and so runs in a worker thread: files, folders and spawning."""
 
+import _socket
 import errno
 import os
+import socket
 import time
 from collections.abc import Callable, Iterator
 from typing import Final
@@ -17,7 +19,7 @@ from pureflux.launch import scratch
 from pureflux.launch.host import Host
 from pureflux.launch.mustache import Tags
 from pureflux.launch.options import Options, Stream
-from pureflux.launch.output import Outlet, OutputFile
+from pureflux.launch.output import Courier, File, LeadersFile, Outlet, OutputFile
 from pureflux.launch.plan import Note, Plan, Planner, Severity, TaskPlan
 from pureflux.launch.wire import TMPDIR_VARIABLE, Start
 from pureflux.platform.spawning import Command
@@ -27,10 +29,12 @@ _ENCLOSING_PATH: Final = (
     os.environ.get("FLUX_JOB_ID_PATH", "").rstrip("/") if "FLUX_JOB_ID" in os.environ else ""
 )
 _ID_FORM: Final = "f58plain" if "FLUX_F58_FORCE_ASCII" in os.environ else "f58"
+#: A path with one of these names a different file on each node.
+_LOCAL_TAGS: Final = ("{{task", "{{node.", "{{tmpdir}}")
 _EXIT_CODES: Final[dict[int | None, int]] = {errno.ENOENT: 127, errno.ENOTDIR: 127, errno.EACCES: 126}
 
 #: Where a task's stdout and stderr go, if to files.
-_Files = tuple[OutputFile | None, OutputFile | None]
+_Files = tuple[File | None, File | None]
 
 
 class LaunchError(Exception):
@@ -57,6 +61,7 @@ class Task(Struct, frozen=True):
     #: Our end of its standard input, unless that is a file.
     stdin: int | None
     outlets: list[Outlet]
+    pmi: socket.SocketType | None
 
 
 class Starter:
@@ -69,7 +74,11 @@ class Starter:
         self.notes: list[Note] = []
         self.files: dict[str, OutputFile] = {}
         #: The file of the first task's standard error, which also gets the shell's messages.
-        self.error_file: OutputFile | None = None
+        self.error_file: File | None = None
+        #: In a job of several shells, the file of each stream that all of them share.
+        self.shared: dict[str, File | None] = {}
+        #: Set in each of those shells but the leader.
+        self.courier = Courier(host, order.id, order.part.rank) if order.part and order.part.nodeid else None
         #: Set by the loop when the tasks that remain are no longer wanted.
         self.called_off = False
         self._host = host
@@ -77,12 +86,14 @@ class Starter:
         self._planner = planner
         self._tmpdir = tmpdir
         self._on_error = on_error
-        self._writers: dict[OutputFile, int] = {}
+        self._writers: dict[File, int] = {}
 
     def start_tasks(self) -> Iterator[Task]:
         """Raises LaunchError."""
         setup = self.setup = self._set_up()
-        files = [self._open_outputs(setup, task) for task in setup.plan.placements]
+        if self._order.part:
+            self._open_shared_outputs(setup)
+        files = [self._open_outputs(setup, task.placement) for task in setup.plan.tasks]
         variables = self._job_variables()
         for task, own_files in zip(setup.plan.tasks, files, strict=True):
             if self.called_off:
@@ -99,7 +110,7 @@ class Starter:
             raise LaunchError(f"cannot change to the working directory {cwd}: {error.strerror}") from None
         try:
             options = self._planner.options(jobspec)
-            plan = self._planner.plan(jobspec, options, order.R, cwd)
+            plan = self._planner.plan(jobspec, options, order.R, cwd, order.part)
             self._host.tmpdirs.make(self._tmpdir)
             if jobspec.files:
                 scratch.unpack(jobspec.files, self._tmpdir)
@@ -111,16 +122,30 @@ class Starter:
         tags = Tags(order.id, _ID_FORM, jobspec.name, self._tmpdir, plan.nodes, plan.placements)
         return Setup(jobspec, options, plan, tags, cwd)
 
+    def _open_shared_outputs(self, setup: Setup) -> None:
+        """Only the leader opens them, since appending from several hosts is not safe on every file system."""
+        for name, stream, standard in (
+            ("stdout", setup.options.stdout, 1),
+            ("stderr", setup.options.stderr, 2),
+        ):
+            if stream.type != "kvs" and not any(tag in stream.path for tag in _LOCAL_TAGS):
+                if self.courier:
+                    self.shared[name] = LeadersFile(self.courier, name)
+                else:
+                    self.shared[name] = self._open_output(setup, stream, None, standard)
+
     def _open_outputs(self, setup: Setup, task: Placement) -> _Files:
-        stdout = self._open_output(setup, setup.options.stdout, task, 1)
-        stderr = self._open_output(setup, setup.options.stderr, task, 2)
+        stdout = self.shared.get("stdout") or self._open_output(setup, setup.options.stdout, task, 1)
+        stderr = self.shared.get("stderr") or self._open_output(setup, setup.options.stderr, task, 2)
         self.error_file = self.error_file or stderr
         for file in {stdout, stderr}:
             if file:
                 self._writers[file] = self._writers.get(file, 0) + 1
         return stdout, stderr
 
-    def _open_output(self, setup: Setup, stream: Stream, task: Placement, standard: int) -> OutputFile | None:
+    def _open_output(
+        self, setup: Setup, stream: Stream, task: Placement | None, standard: int
+    ) -> OutputFile | None:
         if stream.type == "kvs" or self.called_off:
             return None
         if stream.type == "term":
@@ -158,7 +183,7 @@ class Starter:
         own.update(of_job)
         if (folder := own["TMPDIR"]) and not _make_usable(os.path.join(setup.cwd, folder)):
             own["TMPDIR"] = self._tmpdir
-            if task.placement.rank == 0:
+            if task is setup.plan.tasks[0]:
                 text = f"unable to create or write TMPDIR={folder}, using TMPDIR={self._tmpdir}"
                 self.notes.append(Note(Severity.WARN, text))
         return own
@@ -178,8 +203,10 @@ class Starter:
             if self.called_off:
                 raise LaunchError("the job was called off")
             stdio = pipes.theirs[0], pipes.theirs[1], pipes.theirs[-1]
+            pmi = pipes.add_socket() if setup.options.pmi else None
+            passed = (b"PMI_FD", pipes.theirs[-1]) if pmi else None
             command = Command(
-                program, list(map(os.fsencode, argv)), environment, os.fsencode(setup.cwd), stdio
+                program, list(map(os.fsencode, argv)), environment, os.fsencode(setup.cwd), stdio, passed
             )
             spawned_after = time.monotonic()
             pid = self._host.spawner.spawn(command, task.cpus, setup.plan.conditions)
@@ -188,7 +215,7 @@ class Starter:
             raise _start_failure(setup, placement, argv[0], error) from None
         finally:
             pipes.close()
-        return Task(placement, pid, spawned_after, stdin, outlets)
+        return Task(placement, pid, spawned_after, stdin, outlets, pmi)
 
     def _connect_input(self, setup: Setup, task: Placement, pipes: "_Pipes") -> int | None:
         if setup.options.input_path is None:
@@ -205,7 +232,7 @@ class Starter:
     def _connect_outputs(self, options: Options, rank: int, files: _Files, pipes: "_Pipes") -> list[Outlet]:
         stdout, stderr = files
         labelled = options.stdout.label or options.stderr.label
-        if stdout and stdout is stderr and self._writers[stdout] == 1 and not labelled:
+        if stdout and stdout is stderr and self._writers[stdout] == 1 and not labelled and not self.shared:
             # One pipe keeps the order of a task's two streams, where nothing needs to tell them apart.
             return [Outlet(pipes.add(), "stdout", rank, stdout, Stream(by_line=False))]
         return [
@@ -229,6 +256,12 @@ class _Pipes:
         self.ours.append(writing if task_reads else reading)
         self.theirs.append(reading if task_reads else writing)
         return self.ours[-1]
+
+    def add_socket(self) -> socket.SocketType:
+        """Make a pair of sockets, and return ours, which closes when it is dropped."""
+        ours, theirs = _socket.socketpair()  # the socket module's wrapper would double the cost
+        self.theirs.append(theirs.detach())
+        return ours
 
     def close(self) -> None:
         for descriptor in self.theirs + self.ours:

@@ -1,21 +1,28 @@
-"""What the exec service and its agents tell each other: lists of orders and of reports, as MessagePack."""
+"""Orders go down the tree to the agents, and reports come up, in lists, as MessagePack."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
 from typing import Final, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from pureflux.formats.resource_set import ResourceSet
+from pureflux.formats.sweep import Template
 from pureflux.launch.config import NodeConfig
 
 T = TypeVar("T")
 
+RELAY_SERVICE: Final = "job-relay"
 #: A streaming RPC from an agent, whose responses are its orders.
-ORDERS_TOPIC: Final = "job-exec.agent-orders"
-REPORTS_TOPIC: Final = "job-exec.agent-reports"
+AGENT_ORDERS_TOPIC: Final = "job-relay.agent-orders"
+AGENT_REPORTS_TOPIC: Final = "job-relay.agent-reports"
+#: A streaming RPC from a broker to its child, whose responses are the child's reports.
+CHILD_REPORTS_TOPIC: Final = "job-relay.child-reports"
+CHILD_ORDERS_TOPIC: Final = "job-relay.child-orders"
 #: Answered once all that was reported before it is on disk.
-SYNC_TOPIC: Final = "job-exec.agent-sync"
+SYNC_TOPIC: Final = "job-relay.sync"
 
 EXEC_EVENTLOG: Final = "guest.exec.eventlog"
 INPUT: Final = "guest.input"
@@ -47,6 +54,24 @@ class AgentName(Struct, frozen=True):
     name: str
 
 
+class Launch(Struct, frozen=True, gc=False):
+    """A job to start, as a broker holds it. `Start` is its form on the wire."""
+
+    id: int
+    template: Template
+    values: tuple[str, ...]
+    resources: ResourceSet
+    R: bytes
+    expiration: float
+
+
+class Part(Struct, frozen=True, array_like=True, gc=False):
+    """Which of a job's several shells this is: its broker, and its index. The first one leads."""
+
+    rank: int
+    nodeid: int
+
+
 class _Item(Struct, frozen=True, array_like=True, tag=True, gc=False):
     pass
 
@@ -70,6 +95,8 @@ class Start(_Item, frozen=True):
     #: Without its times, so that equal allocations are equal bytes.
     R: bytes
     expiration: float
+    #: For an agent. None if its shell runs the whole job.
+    part: Part | None
 
 
 class Kill(_Item, frozen=True):
@@ -94,13 +121,67 @@ class Feed(_Item, frozen=True):
     eof: bool
 
 
-Order = Define | Forget | Start | Kill | Terminate | Feed
+# The shells of a job tell each other the next six. Each goes up as a report, and comes down as an order.
+
+
+class Started(_Item, frozen=True):
+    """To the leader, once every shell has started its tasks."""
+
+    id: int
+    has_tasks: bool
+
+
+class Exited(_Item, frozen=True):
+    """To all, after `Started`: the first task to exit, and its wait status."""
+
+    id: int
+    task: int
+    pid: int
+    status: int
+
+
+class Barrier(_Item, frozen=True):
+    """To all, once every task is at a PMI barrier."""
+
+    id: int
+    keys: dict[bytes, bytes]
+
+
+class Output(_Item, frozen=True):
+    """To the leader, from the broker `rank`: output that has one writer for the whole job."""
+
+    id: int
+    rank: int
+    stream: str
+    task: int
+    data: bytes
+    #: If not 0, the leader answers with a `Credit` of that size when it has room for more.
+    credit: int
+
+
+class Credit(_Item, frozen=True):
+    id: int
+    rank: int
+    size: int
+
+
+class Drained(_Item, frozen=True):
+    """To the leader, once its own tasks are gone and every other shell has finished."""
+
+    id: int
+
+
+_AmongShells = Started | Exited | Barrier | Output | Credit | Drained
+JobOrder = Kill | Terminate | Feed | _AmongShells
+Order = Define | Forget | Start | JobOrder
 
 
 class Append(_Item, frozen=True):
     id: int
     key: str
     events: bytes
+    #: Of those that the shells of a job send under one such name, only the first is kept.
+    once: str = ""
 
 
 class Spawned(_Item, frozen=True):
@@ -115,11 +196,22 @@ class Fed(_Item, frozen=True):
     serial: int
     #: False if no task of the job reads its standard input any more.
     wanted: bool
+    #: Whether a task has read it, so that other shells need not be waited for.
+    taken: bool = False
 
 
 class Failed(_Item, frozen=True):
     id: int
     note: str
+    #: The job's exit code, or 0 if its tasks decide that.
+    code: int
+
+
+class Lost(_Item, frozen=True):
+    """Some of a job's brokers cannot be reached. `ranks` is an idset."""
+
+    id: int
+    ranks: str
 
 
 class Finished(_Item, frozen=True):
@@ -129,7 +221,7 @@ class Finished(_Item, frozen=True):
     status: int
 
 
-Report = Append | Spawned | Fed | Failed | Finished
+Report = Append | Spawned | Fed | Failed | Lost | Finished | _AmongShells
 
 decode_orders: Final = msgspec.msgpack.Decoder(list[Order]).decode
 decode_reports: Final = msgspec.msgpack.Decoder(list[Report]).decode
@@ -139,8 +231,11 @@ _encode: Final = msgspec.msgpack.Encoder().encode
 class Batcher(Generic[T]):
     """Sends what is added in one turn of the loop as one message."""
 
-    def __init__(self, send: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, send: Callable[[bytes], None], merge: Callable[[list[T]], list[T]] | None = None
+    ) -> None:
         self._send = send
+        self._merge = merge
         self._loop = asyncio.get_running_loop()
         self._items: list[T] = []
         self._bytes = 0
@@ -156,7 +251,31 @@ class Batcher(Generic[T]):
     def flush(self) -> None:
         if self._items:
             items, self._items, self._bytes = self._items, [], 0
-            self._send(_encode(items))
+            self._send(_encode(self._merge(items) if self._merge else items))
+
+
+def size_of(item: JobOrder | Report) -> int:
+    """About how many bytes it has, if that may be many."""
+    if isinstance(item, Append):
+        return len(item.events)
+    if isinstance(item, Barrier):
+        return sum(map(len, item.keys.values()))
+    return len(item.data) if isinstance(item, Feed | Output) else 0
+
+
+def join_appends(reports: list[Report]) -> list[Report]:
+    """Make one of each run of appends to the same key."""
+
+    def place(report: Report) -> tuple[int, str] | None:
+        return (report.id, report.key) if isinstance(report, Append) and not report.once else None
+
+    joined: list[Report] = []
+    for where, run in itertools.groupby(reports, place):
+        if where:
+            joined.append(Append(*where, b"".join(item.events for item in run if isinstance(item, Append))))
+        else:
+            joined += run
+    return joined
 
 
 def tmpdir_prefix(rundir: str) -> str:

@@ -16,6 +16,9 @@ _holding_gil: Final = ctypes.PyDLL(None)
 _posix_spawn: Final = ctypes.CDLL(None).posix_spawn
 _add_closefrom: Final = getattr(_holding_gil, "posix_spawn_file_actions_addclosefrom_np", None)
 
+#: The number that a child has its extra descriptor under: above those that shell scripts use.
+EXTRA_DESCRIPTOR: Final = 18
+
 #: False before glibc 2.29.
 AVAILABLE: Final = hasattr(_holding_gil, "posix_spawn_file_actions_addchdir_np")
 
@@ -33,9 +36,14 @@ _ATTRIBUTES: Final = _new_session_with_default_signals()
 
 
 def spawn(
-    program: bytes, argv: Sequence[bytes], environment: Sequence[bytes], cwd: bytes, stdio: Sequence[int]
+    program: bytes,
+    argv: Sequence[bytes],
+    environment: Sequence[bytes],
+    cwd: bytes,
+    stdio: Sequence[int],
+    extra: int | None = None,
 ) -> int:
-    """Start a session, and return its pid. The three descriptors of `stdio` must all be above 2."""
+    """Start a session, and return its pid. The descriptors `stdio` and `extra` must all be above 2."""
     libc, actions, pid = _holding_gil, _Opaque(), ctypes.c_int()
     libc.posix_spawn_file_actions_init(actions)
     try:
@@ -43,8 +51,11 @@ def spawn(
             libc.posix_spawn_file_actions_adddup2(actions, stdio[0], 0)
             or libc.posix_spawn_file_actions_adddup2(actions, stdio[1], 1)
             or libc.posix_spawn_file_actions_adddup2(actions, stdio[2], 2)
+            or (extra and libc.posix_spawn_file_actions_adddup2(actions, extra, 3))
             # Else a child that hangs before its program starts would hold the pipes of all other tasks.
-            or (_add_closefrom and _add_closefrom(actions, 3))
+            or (_add_closefrom and _add_closefrom(actions, 4 if extra else 3))
+            or (extra and libc.posix_spawn_file_actions_adddup2(actions, 3, EXTRA_DESCRIPTOR))
+            or (extra and libc.posix_spawn_file_actions_addclose(actions, 3))
             or libc.posix_spawn_file_actions_addchdir_np(actions, cwd)
             or _posix_spawn(
                 ctypes.byref(pid), program, actions, _ATTRIBUTES, _array(argv), _array(environment)

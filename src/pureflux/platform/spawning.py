@@ -51,6 +51,8 @@ class Command(Struct, frozen=True, gc=False):
     environment: list[bytes]
     cwd: bytes
     stdio: tuple[int, int, int]
+    #: A variable, and one more descriptor for the task, whose number there the variable will hold.
+    passed: tuple[bytes, int] | None = None
 
 
 class Conditions(Struct, frozen=True):
@@ -172,9 +174,17 @@ def _bind_thread(cpus: frozenset[int]) -> None:
 
 
 def _start(command: Command, imposed: Conditions | None) -> int:
-    if imposed is None and posix_spawn.AVAILABLE:
+    by_vfork = imposed is None and posix_spawn.AVAILABLE
+    environment, extra = command.environment, None
+    if command.passed:
+        variable, extra = command.passed
+        environment = [
+            *environment,
+            b"%s=%d" % (variable, posix_spawn.EXTRA_DESCRIPTOR if by_vfork else extra),
+        ]
+    if by_vfork:
         return posix_spawn.spawn(
-            command.program, command.argv, command.environment, command.cwd, command.stdio
+            command.program, command.argv, environment, command.cwd, command.stdio, extra
         )
     stdin, stdout, stderr = command.stdio
     blocked = signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -187,7 +197,8 @@ def _start(command: Command, imposed: Conditions | None) -> int:
             stderr=stderr,
             preexec_fn=functools.partial(_impose, imposed) if imposed else None,
             cwd=command.cwd,
-            env=dict(entry.partition(b"=")[::2] for entry in command.environment),
+            env=dict(entry.partition(b"=")[::2] for entry in environment),
+            pass_fds=() if extra is None else (extra,),
             start_new_session=True,
         ).pid
     except subprocess.SubprocessError:
