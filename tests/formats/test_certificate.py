@@ -6,7 +6,7 @@ from pureflux.formats.errors import FormatError
 
 # The test keys of zmq_curve(7).
 PUBLIC, SECRET = "Yne@$w-vo<fVvi]a<NY6T1ed:M$fCG*[IaLV{hID", "D:)Q[IlAW!ahhC2ac:9*A}h:p?([4%wOTJ%JR%cs"
-PAIR = Certificate(PUBLIC, SECRET, {"name": 'the "big" one # 2', "empty": ""})
+PAIR = Certificate(PUBLIC, SECRET, {"name": "the lab's # 2", "empty": ""})
 TEXT = certificate.encode(PAIR)
 
 
@@ -42,7 +42,7 @@ def test_damage_is_named_without_showing_the_secret(damaged, problem):
     assert SECRET[:8] not in str(refusal.value)
 
 
-@pytest.mark.parametrize("metadata", [{"a b": ""}, {"": "x"}, {"name": "x\ncurve"}])
+@pytest.mark.parametrize("metadata", [{"a b": ""}, {"": "x"}, {"name": '"'}, {"name": "x\ncurve"}])
 def test_metadata_cannot_change_the_file_s_structure(metadata):
     with pytest.raises(FormatError, match="metadata"):
         certificate.encode(Certificate(PUBLIC, SECRET, metadata))

@@ -63,7 +63,7 @@ def test_four_hosts_form_one_private_instance(hosts):
 
     followers[0].process.send_signal(signal.SIGINT)
     assert followers[0].ending() == (0, "")
-    leader.process.terminate()
+    followers[2].flux("shutdown", "--background")
     assert [broker.ending()[0] for broker in (leader, *followers)] == [0, 0, 0, 0]
 
 
@@ -95,6 +95,15 @@ assert int.from_bytes(events.recv()[:2], "{sys.byteorder}") == zmq.EVENT_HANDSHA
     status, printed = hosts.start("h3").ending()
     assert (status, "the two disagree on the instance's hosts" in printed) == (1, True)
     leader.wait_log("refused h3 (rank 1)")
+
+
+def test_brokers_join_over_ipv6(hosts):
+    for rank in 0, 1:
+        hosts.spaces[f"h{rank}"].sh(f"ip address add 2001:db8::1{rank}/64 dev eth0 nodad")
+    hosts.table('{host = "h0", bind = "tcp://*:%p", connect = "tcp://[2001:db8::10]:%p"}, {host = "h1"}')
+    assert "set bootstrap.enable_ipv6" in hosts.start("h1").ending()[1]
+    leader, _ = (hosts.start(name, "--conf=bootstrap.enable_ipv6=true") for name in ("h0", "h1"))
+    leader.wait_online("0-1")
 
 
 def test_a_wait_for_another_host_ends_and_names_it(hosts):
@@ -130,6 +139,7 @@ def test_a_partition_takes_a_subtree_down_until_it_is_restarted(hosts):
             "full",
             "lost",
         ]
+    assert leader.flux("resource", "list", "-s", "down", "-no", "{nodelist}") == "h[2-3]"
     for broker, parent in (router, "h0 (rank 0)"), (leaf, "h2 (rank 2)"):
         status, printed = broker.ending()
         assert (status, f"lost its parent, {parent}" in printed) == (1, True)
@@ -139,6 +149,35 @@ def test_a_partition_takes_a_subtree_down_until_it_is_restarted(hosts):
     leader.wait_online("0-3")
 
 
+ALLREDUCE = """
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+total, names = world.allreduce(world.rank + 1), world.gather(MPI.Get_processor_name())
+if world.rank == 0:
+    print(total, *names)
+"""
+
+
+def test_mpi_spans_the_hosts_and_a_lost_host_fails_only_its_own_jobs(hosts):
+    leader, victim, *_ = start_all(hosts, TREE, 4)
+    assert leader.flux("run", "-N4", sys.executable, "-c", ALLREDUCE) == "10 h0 h1 h2 h3"
+
+    script = "until test -e done; do sleep 0.1; done"
+    doomed, spared = (
+        leader.flux("submit", "-N1", f"--requires=host:{h}", "sh", "-c", script) for h in ("h1", "h3")
+    )
+    for jobid in doomed, spared:
+        leader.flux("job", "wait-event", "-p", "exec", jobid, "shell.start")
+    victim.process.kill()
+    assert "h1" in leader.flux.refused("job", "attach", doomed)
+    assert leader.flux("resource", "list", "-s", "down", "-no", "{nodelist}") == "h1"
+    (leader.flux.folder / "done").touch()
+    leader.flux("job", "attach", spared)
+
+    hosts.start("h1")
+    assert sorted(leader.flux("run", "-N4", "hostname").split()) == ["h0", "h1", "h2", "h3"]
+
+
 def test_the_leader_is_restarted_with_its_jobs(hosts):
     leader, follower = start_all(hosts, PAIR, 2, "-Sstatedir=state")
     jobid = follower.flux("submit", "--urgency=hold", "echo", "kept")
@@ -146,9 +185,11 @@ def test_the_leader_is_restarted_with_its_jobs(hosts):
     status, printed = follower.ending()
     assert (status, "h1 (rank 1) lost its parent, h0 (rank 0)" in printed) == (1, True)
 
-    _, follower = start_all(hosts, PAIR, 2, "-Sstatedir=state")
+    leader, follower = start_all(hosts, PAIR, 2, "-Sstatedir=state")
     follower.flux("job", "urgency", jobid, "default")
     assert follower.flux("job", "attach", jobid) == "kept"
+    leader.process.terminate()
+    assert (leader.ending(), follower.ending()) == ((0, ""), (0, ""))
 
 
 KERBEROS = """

@@ -11,7 +11,7 @@ from pureflux.formats.errors import FormatError
 MAX_BYTES: Final = 1 << 16
 
 _NAME = re.compile(r"[A-Za-z0-9$\-_@.&+/]+")
-# A value in quotes may hold quotes, as flux-core writes it. Outside quotes, # starts a comment.
+# Outside quotes, # starts a comment.
 _PROPERTY = re.compile(rf"""(\s*)({_NAME.pattern})\s*(?:=\s*(?:(["'])(.*?)\3\s*|([^#]*)))?(?:#.*)?""")
 _Z85_KEY = re.compile(r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")
 
@@ -34,8 +34,8 @@ def encode(certificate: Certificate) -> bytes:
     for name, value in certificate.metadata.items():
         if not _NAME.fullmatch(name):
             raise FormatError(f"the metadata key {name!r} must be made of letters, digits and $-_@.&+/")
-        if not value.isprintable() or len(name + value) > 200:
-            raise FormatError(f"the metadata {name!r} must be one printable line of at most 200 characters")
+        if not value.isprintable() or '"' in value or len(name + value) > 200:
+            raise FormatError(f'the metadata {name!r} must be one line of up to 200 characters, with no "')
         lines.append(f'    {name} = "{value}"')
     lines += "curve", f'    public-key = "{certificate.public_key}"'
     lines += f'    secret-key = "{certificate.secret_key}"', ""
