@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import tempfile
+from typing import Any
 
 from pureflux.cli.parsing import Parser
 from pureflux.cli.text import printable
@@ -60,7 +61,8 @@ async def _serve(target: str, words: list[str], *, hang_up: bool) -> int:
             # A terminal has sent these to the command as well.
             loop.add_signal_handler(signum, command.signal, 0 if os.isatty(0) else signum)
         lost = asyncio.create_task(proxy.lost.wait())
-        await asyncio.wait([lost, command.status], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [lost, command.status]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not command.status.done():
             print(f"flux-proxy: lost the connection to {printable(target)}", file=sys.stderr)
             for signum in (signal.SIGHUP, signal.SIGCONT) if hang_up else ():

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from typing import Final
 
 from pureflux.client import records
@@ -115,28 +116,15 @@ def _of_path(path: str, local: bool, wait: bool) -> str:
 
 
 def _of_process(text: str) -> str:
-    """A broker's own FLUX_URI is its parent's, so it is known by that of its children."""
+    """A broker's own FLUX_URI is its parent's, so it is known by the socket that it listens on."""
     from pureflux.platform import processes
 
     if not text.isdecimal() or not processes.describe(pid := int(text[:10])):
         raise OSError(errno.ESRCH, f"there is no process {shown(text)}")
-
-    def uri_of(process: int) -> str | None:
-        variables = os.fsdecode(processes.read_proc(process, "environ")).split("\0")
-        return next((item.partition("=")[2] for item in variables if item.startswith("FLUX_URI=")), None)
-
-    own = uri_of(pid)
-    for uri in {uri_of(child) for child in processes.children_finder()(pid)} - {None, own}:
-        if uri and _broker_pid(uri) == pid:
-            return uri
-    if not own:
-        raise OSError(errno.ENOENT, f"process {pid} has no FLUX_URI that you may read")
-    return own
-
-
-def _broker_pid(uri: str) -> int | None:
-    try:
-        with Connection(uri) as connection:
-            return int(get_attribute(connection, "broker.pid"))
-    except OSError:
-        return None
+    for path in processes.listening_sockets(pid):
+        if re.fullmatch(r"/.*/local(-\d+)?", path):
+            return LOCAL_SCHEME + path
+    for variable in os.fsdecode(processes.read_proc(pid, "environ")).split("\0"):
+        if variable.startswith("FLUX_URI="):
+            return variable.partition("=")[2]
+    raise OSError(errno.ENOENT, f"process {pid} has no FLUX_URI that you may read")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Final, NamedTuple
 
 _PR_SET_CHILD_SUBREAPER: Final = 36
+_LISTENING: Final = "00010000"
 _KILL_POLL_SECONDS: Final = 0.002
 
 #: Whether the kernel lists each thread's children. Without that, all of /proc must be read.
@@ -45,6 +46,17 @@ def describe(pid: int) -> Process | None:
         return None
     dead = fields[0] in b"ZX" and int(fields[17]) <= 1
     return Process(pid, int(fields[1]), int(fields[2]), int(fields[3]), int(fields[19]), dead)
+
+
+def listening_sockets(pid: int) -> list[str]:
+    """The paths of the Unix sockets on which a process accepts connections."""
+    held = set()
+    with contextlib.suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                held.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    rows = (line.split(maxsplit=7) for line in os.fsdecode(read_proc(pid, "net/unix")).splitlines())
+    return [row[7] for row in rows if row[7:] and row[3] == _LISTENING and f"socket:[{row[6]}]" in held]
 
 
 def children_finder() -> Callable[[int], list[int]]:
