@@ -175,7 +175,7 @@ class Overlay:
             self._heard_from_child(connection, framing.from_parts(parts))
         except (OSError, FormatError) as error:
             if connection not in self._children:
-                self._strangers.refused(None, _malformed(error))
+                self._log(Level.ERR, f"refused a broker: {_malformed(error)}")
             self._tell_child(connection, "refused", encode_text("it could not read a message of this broker"))
             self._drop(connection, _malformed(error))
 
