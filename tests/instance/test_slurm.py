@@ -70,6 +70,13 @@ if world.rank == 0:
     assert (done.returncode, done.stdout) == (0, "6 node1 node2 node3\n"), done.stderr
 
 
+def test_srun_inside_a_job_starts_slurms_instance_and_not_a_child(slurm):
+    srun = *SRUN, "-N1", "--time=30", "flux", "start", "flux getattr instance-level; flux job timeleft"
+    level, left = slurm.run("flux", "start", "flux", "run", *srun).stdout.split()
+    assert level == "0"
+    assert int(left) <= 1800
+
+
 def test_plain_srun_names_the_option_on_every_task(slurm):
     done = slurm.run("srun", "-N2", "flux", "start", "echo", "started")
     assert (done.returncode, done.stdout) == (1, "")

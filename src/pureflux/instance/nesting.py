@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pureflux.broker.endpoint import Endpoint, method
 from pureflux.broker.router import Router
+from pureflux.instance.bootstrap import launchers
 from pureflux.instance.plan import Plan
 from pureflux.platform.discovery import Machine
 from pureflux.protocol.jobs import KillAll
@@ -47,7 +48,7 @@ def node_of(plan: Plan, machine: Machine | None) -> Node:
 def enclosed(plan: Plan, environment: dict[str, str]) -> Plan:
     """The plan of a broker that may be a job's task. Forked test brokers make an instance on its own."""
     environment.pop("FLUX_ENCLOSING_ID", None)
-    if plan.test_hosts or "FLUX_JOB_ID" not in environment:
+    if plan.test_hosts or not launchers.in_flux_job(environment):
         return plan
     from pureflux.instance import enclosing
 
