@@ -66,7 +66,7 @@ def test_a_child_of_a_pretend_cluster_has_its_jobs_subgraph(start):
         flux run --mem=8G --requires=ssd -g2 printenv CUDA_VISIBLE_DEVICES
         flux run --resources-shape=slot=4/socket echo socket
         flux run --mem=9G true 2>&1 | grep -c unsatisfiable
-        flux start -s1 flux getattr instance-level
+        flux run flux start -s1 'flux getattr instance-level; flux run env | grep FLUX_ENCLOSING_ID; true'
         exit 5
     """
     jobid = instance("batch", "-N2", "--requires=ssd", "--wrap", input=script)
@@ -132,6 +132,18 @@ def test_a_signal_reaches_the_script_once_and_its_jobs(instance):
     done.write_text("\n")
     instance("job", "status", jobid)
     assert (instance.folder / "out").read_text().split() == ["script", "worker"]
+
+
+def test_a_script_keeps_its_nodes_while_it_handles_sigterm(start):
+    instance = start("--test-size=2", "--test-hosts=n[0-1]", LOOPBACK)
+    ready = fifo(instance, "ready")
+    script = "trap 'flux run -N2 flux getattr hostname | sort; exit 4' TERM; sleep 300 & echo >ready; wait"
+    shape = "--resources-shape=[slot{a}/node;slot{b}/core]"
+    jobid = instance("batch", shape, "--output=out", "--wrap", script)
+    ready.read_text()
+    instance("job", "kill", jobid)
+    assert instance.run("job", "status", jobid).returncode == 4
+    assert (instance.folder / "out").read_text().split() == ["n0", "n1"]
 
 
 def test_children_are_found_and_listed(instance):

@@ -113,6 +113,12 @@ def from_ranges(ranges: list[range]) -> int:
     return int(digits[::-1], 2)
 
 
+def portion(mask: int, place: int, among: int, *, at_least_one: bool = False) -> int:
+    """Part `place` of `among` even parts. With `at_least_one`, parts overlap if members are too few."""
+    first, end = (mask.bit_count() * index // among for index in (place, place + 1))
+    return lowest(mask, max(end, first + at_least_one)) ^ lowest(mask, first)
+
+
 def lowest(mask: int, n: int) -> int:
     """The mask of the n lowest members, or of all if there are fewer."""
     if n <= 0:

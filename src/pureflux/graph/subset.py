@@ -32,14 +32,12 @@ class Share(NamedTuple):
     place: int = 0
     among: int = 1
 
-    def of(self, mask: int, *, at_least_one: bool = False) -> int:
-        ids = list(idset.ids(mask))
-        first, end = self.place * len(ids) // self.among, (self.place + 1) * len(ids) // self.among
-        return idset.from_ids(ids[first : max(end, first + at_least_one)])
+    def of(self, mask: int) -> int:
+        return idset.portion(mask, self.place, self.among)
 
     def cores(self, of_node: int) -> int:
         """Shares overlap if there are too few cores to go round."""
-        return self.of(of_node, at_least_one=True)
+        return idset.portion(of_node, self.place, self.among, at_least_one=True)
 
 
 def extract(

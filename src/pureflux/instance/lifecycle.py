@@ -1,10 +1,11 @@
 """What a broker is doing, and what makes it stop: its program's end, a signal, a request, or its parent."""
 
 import asyncio
+import contextlib
 import errno
 import signal
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Final, Literal
 
 from pureflux.broker.endpoint import method
@@ -19,13 +20,14 @@ State = Literal["join", "quorum", "run", "shutdown"]
 class Lifecycle:
     """Made in the task that starts the broker, which it cancels if the end comes before the state `run`."""
 
-    def __init__(self, rank: int, *, started_alone: bool = False) -> None:
+    def __init__(self, rank: int, *, started_alone: bool = False, in_job: bool = False) -> None:
         #: The broker's exit status, once it is to stop.
         self.status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self.state: State = "join"
         self._since = time.monotonic()
         self._rank = rank
         self._started_alone = started_alone
+        self._in_job = in_job
         self._program: Program | None = None
         self._starting = asyncio.current_task()
         self._running = asyncio.Event()
@@ -36,6 +38,16 @@ class Lifecycle:
         self.state, self._since = state, time.monotonic()
         if state == "run":
             self._running.set()
+
+    @contextlib.contextmanager
+    def gathering(self) -> Iterator[None]:
+        """The state `quorum`. If the start fails, the followers' leaving must not hide the cause."""
+        self.enter("quorum")
+        try:
+            yield
+        except Exception:
+            self.enter("shutdown")
+            raise
 
     def follow(self, program: Program) -> None:
         """From now on the broker ends when the program does, and passes signals on to it."""
@@ -54,6 +66,8 @@ class Lifecycle:
         if self._program:
             if not program_got_it or (signum == signal.SIGTERM and self._program.interactive):
                 self._program.signal(signum)
+        elif self._in_job and self._rank and self.state == "run":
+            pass  # rank 0 got the job's signal too, and its program may need these nodes to finish
         elif signum == signal.SIGTERM or (
             signum in _ENDING_SIGNALS and (not self._rank or self._started_alone or self.state == "join")
         ):

@@ -61,7 +61,8 @@ class _Broker:
         """`followers` are the brokers that this one has forked: their ranks, by process ID."""
         loop = asyncio.get_running_loop()
         alone = self._network.method == "config" and not self._plan.test_hosts
-        life, reaper = Lifecycle(self._network.rank, started_alone=alone), Reaper(loop)
+        life = Lifecycle(self._network.rank, started_alone=alone, in_job=self._plan.enclosing is not None)
+        reaper = Reaper(loop)
 
         def pass_to_loop(signum: int, children_got_it: bool) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
@@ -76,6 +77,7 @@ class _Broker:
         except asyncio.CancelledError:
             return life.status.result()
         finally:
+            life.enter("shutdown")
             if staying := {pid: gone for pid, gone in exits.items() if not gone.done()}:
                 for pid in staying:
                     processes.send_signal(pid, signal.SIGTERM)  # one that never joined is still waiting
@@ -119,7 +121,7 @@ class _Broker:
         gone: asyncio.Future[None] = loop.create_future()
 
         def give_up(status: int) -> None:
-            if not life.status.done():
+            if not life.status.done() and life.state != "shutdown":
                 self._log.write(
                     Level.ERR, "broker", f"ending the instance: {self._network.name(rank)} has exited"
                 )

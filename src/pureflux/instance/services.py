@@ -25,8 +25,8 @@ from pureflux.jobs.ingest import Ingest
 from pureflux.jobs.listing import JobList
 from pureflux.jobs.manager import JobManager
 from pureflux.launch.config import NodeConfig
-from pureflux.launch.rexec.service import SubprocessServer
 from pureflux.launch.follower import Follower
+from pureflux.launch.rexec.service import SubprocessServer
 from pureflux.launch.service import ExecService
 from pureflux.protocol.nesting import Node
 from pureflux.sched.inventory import Definition, Inventory
@@ -76,20 +76,20 @@ async def running(
 
         machine = hardware.this_machine(plan, network, environment, log)
         view = nesting.node_of(plan, machine)
-        node = _node_config(directories, view, config)
+        node = _node_config(directories, view, plan)
         nests = nesting.NestingService(router, view)
         stack.callback(nests.close)
         if network.rank:
             stack.push_async_callback(Follower(router, node, network.name(network.rank)).stop)
         overlay.announce(hardware.describe(machine))
         if network.rank == 0:
-            life.enter("quorum")
-            life.signal_watchers.append(nests.signal_jobs)
-            await _quorum(router, network, config)
-            resources = hardware.inventory(plan, network, router.membership.descriptions)
-            resources = resources.ending_by(network.share.expiration)
-            definition = hardware.definition(plan, network, router.membership, resources)
-            await _load_leader(stack, plan, router, directories, node, definition)
+            with life.gathering():
+                life.signal_watchers.append(nests.signal_jobs)
+                await _quorum(router, network, config)
+                resources = hardware.inventory(plan, network, router.membership.descriptions)
+                resources = resources.ending_by(network.share.expiration)
+                definition = hardware.definition(plan, network, router.membership, resources)
+                await _load_leader(stack, plan, router, directories, node, definition)
         yield
 
 
@@ -153,7 +153,8 @@ def _leave(why: str | None, network: Network, life: Lifecycle, log: Log) -> None
     life.end(1 if why else 0)
 
 
-def _node_config(directories: Directories, view: Node, config: Config) -> NodeConfig:
+def _node_config(directories: Directories, view: Node, plan: Plan) -> NodeConfig:
+    config = plan.config
     return NodeConfig(
         uri=directories.uri,
         rundir=str(directories.rundir),
@@ -162,4 +163,5 @@ def _node_config(directories: Directories, view: Node, config: Config) -> NodeCo
         kill_timeout=duration.decode(config.exec.kill_timeout),
         lost_node_grace=duration.decode(config.exec.lost_node_grace) if directories.statedir else 0.0,
         temporary_rundir=directories.statedir is None,
+        enclosing_path=plan.enclosing.attributes["jobid-path"] if plan.enclosing else "",
     )

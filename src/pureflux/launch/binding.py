@@ -82,8 +82,6 @@ def _shared_out(pools: list[tuple[int, int]], affinity: Affinity) -> list[int]:
     for rank, pool in enumerate(pools):
         sharers.setdefault(pool, []).append(rank)
     for (_, mask), ranks in sharers.items():
-        ids = list(idset.ids(mask))
         for index, rank in enumerate(ranks):
-            first, end = index * len(ids) // len(ranks), (index + 1) * len(ids) // len(ranks)
-            masks[rank] = idset.from_ids(ids[first : max(end, first + 1)])
+            masks[rank] = idset.portion(mask, index, len(ranks), at_least_one=True)
     return masks

@@ -18,3 +18,5 @@ class NodeConfig(Struct, frozen=True):
     lost_node_grace: float = 0.0
     #: Whether `rundir` holds nothing to keep, so that the agent removes all of it if the broker dies.
     temporary_rundir: bool = False
+    #: The IDs of the jobs that the instance is inside, each after a slash.
+    enclosing_path: str = ""

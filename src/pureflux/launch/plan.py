@@ -141,7 +141,7 @@ class Plan:
     ) -> dict[str, str | None]:
         return {
             "FLUX_URI": settings.node.uri,
-            "FLUX_ENCLOSING_ID": os.environ.get("FLUX_JOB_ID"),
+            "FLUX_ENCLOSING_ID": settings.node.enclosing_path.rpartition("/")[2] or None,
             "FLUX_JOB_SIZE": str(len(self.placements)),
             "FLUX_JOB_NNODES": str(len(self.nodes)),
             "FLUX_TASK_RANK": str(task.rank),

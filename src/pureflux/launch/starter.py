@@ -25,9 +25,6 @@ from pureflux.launch.wire import TMPDIR_VARIABLE, Start
 from pureflux.platform.spawning import Command
 
 _DEFAULT_PATH: Final = "/usr/local/bin:/usr/bin:/bin"
-_ENCLOSING_PATH: Final = (
-    os.environ.get("FLUX_JOB_ID_PATH", "").rstrip("/") if "FLUX_JOB_ID" in os.environ else ""
-)
 _ID_FORM: Final = "f58plain" if "FLUX_F58_FORCE_ASCII" in os.environ else "f58"
 #: A path with one of these names a different file on each node.
 _LOCAL_TAGS: Final = ("{{task", "{{node.", "{{tmpdir}}")
@@ -166,7 +163,7 @@ class Starter:
         jobid = fluid.encode(self._order.id, _ID_FORM)
         return {
             "FLUX_JOB_ID": jobid,
-            "FLUX_JOB_ID_PATH": f"{_ENCLOSING_PATH}/{jobid}",
+            "FLUX_JOB_ID_PATH": f"{self._host.settings.node.enclosing_path}/{jobid}",
             "FLUX_KVS_NAMESPACE": f"job-{self._order.id}",
             TMPDIR_VARIABLE: self._tmpdir,
         }

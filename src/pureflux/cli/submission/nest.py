@@ -49,6 +49,8 @@ def build_jobspec(
         jobspec, warnings = build.build(Namespace(**vars(given) | changes), carried)
     except FormatError as error:
         raise FormatError(_in_slots(str(error))) from None
+    if len(jobspec.tasks) > 1:  # one for each kind of slot, but a broker serves all of its node
+        jobspec = Jobspec(jobspec.document | {"tasks": jobspec.document["tasks"][:1]})
     return jobspec, list(map(_in_slots, warnings))
 
 

@@ -110,12 +110,10 @@ def _within(holding: slurm.Holding, seat: Seat, masks: list[int]) -> tuple[list[
 
 def _apart(masks: list[int]) -> list[int]:
     """Split the cores of brokers that have the same ones. If they are too few, each broker still gets one."""
-    parts = []
-    for place, mask in enumerate(masks):
-        cores, turn, turns = list(idset.ids(mask)), masks[:place].count(mask), masks.count(mask)
-        first, end = (len(cores) * index // turns for index in (turn, turn + 1))
-        parts.append(idset.from_ids(cores[first : max(end, first + 1)]))
-    return parts
+    return [
+        idset.portion(mask, masks[:place].count(mask), masks.count(mask), at_least_one=True)
+        for place, mask in enumerate(masks)
+    ]
 
 
 def _about(job: slurm.Allocation, nodes: list[str]) -> list[str]:
