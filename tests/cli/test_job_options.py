@@ -219,6 +219,53 @@ def test_a_variable_that_is_not_text_is_named_with_its_fix(flux):
     assert "ODD" not in flux("run", "--dry-run", "--env-remove=ODD", "true", env=env)
 
 
-@pytest.mark.parametrize("option", ["--dependency=afterok:1", "--begin-time=+1h"])
-def test_unsupported_options_say_so(flux, option):
-    assert "is not supported" in flux.refused("submit", "--dry-run", option, "true")
+@pytest.mark.parametrize(
+    ("text", "dependency"),
+    [
+        ("singleton", {"scheme": "singleton", "value": ""}),
+        ("AfterOK:ƒ2oLkTLb", {"scheme": "afterok", "value": "ƒ2oLkTLb"}),
+        (
+            "string:a:b?type=out&scope=user;on=any",
+            {"scheme": "string", "value": "a:b", "type": "out", "scope": "user", "on": "any"},
+        ),
+        ("own:12?x=1&x=2&y=a%26b+c", {"scheme": "own", "value": "12", "x": [1, 2], "y": "a&b c"}),
+    ],
+)
+def test_a_dependency_is_a_uri(text, dependency):
+    assert built(f"--dependency={text}", "true").system["dependencies"] == [dependency]
+
+
+def test_dependencies_add_to_those_of_a_jobspec(tmp_path):
+    (tmp_path / "job").write_bytes(built("--dependency=afterok:1", "true").encode())
+    jobspec = built("--jobspec=job", "--dependency=afterany:2", "--begin-time=2030-01-01T00:00:00Z")
+    assert [each["value"] for each in jobspec.system["dependencies"]] == ["1", "2", "1893456000.0"]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--dependency=:x", "has no scheme"),
+        ("--dependency=string:a?out", "must be KEY=VALUE"),
+        ("--dependency=string:a?value=b", "cannot have the option value"),
+        ("--begin-time=whenever", "invalid time"),
+        ("--retry=-1", "0 or more"),
+        ("--max-running=0", "1 or more"),
+    ],
+)
+def test_mistakes_in_workflow_options(option, message):
+    with pytest.raises(FormatError, match=f"{option.partition('=')[0]}: .*{message}"):
+        built(option, "true")
+
+
+def test_workflow_options_keep_a_sweep_in_one_template():
+    argv = ["--max-running=2", "--retry=1", "--begin-time=+1h", "--dependency=string:a?type=out"]
+    (batch,) = planned([*argv, "echo", "{}"], "abc")
+    assert batch.rows == [("a",), ("b",), ("c",)]
+
+
+def test_templates_of_one_command_share_their_cap_and_begin_time():
+    argv = ["--max-running=2", "--begin-time=+1h", "--dependency=string:{}?type=out", "true"]
+    first, second = (batch.template.jobspec.system for batch in planned(argv, "ab"))
+    assert first["max-running"] == second["max-running"]
+    assert first["dependencies"][1] == second["dependencies"][1]
+    assert (first["dependencies"][0]["value"], second["dependencies"][0]["value"]) == ("a", "b")

@@ -35,9 +35,9 @@ def main(argv: list[str]) -> int:
     if given.dry_run:
         return 0
     if not given.bg:
-        return run.run_attached(given, jobspec, terms)
+        return run.run_attached("flux-alloc", given, jobspec, terms)
     with Connection() as connection:
-        id = submit(connection, jobspec, terms)
+        id = submit(connection, jobspec, terms, Terminal().warner("flux-alloc"))
         if given.verbose:
             Terminal().say(f"jobid: {jobid.show(id)}")
         return _leave_running(connection, id, quiet=given.quiet)

@@ -7,7 +7,7 @@ from argparse import Namespace
 from pureflux.cli import jobid
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.submission import build, nest, options
-from pureflux.cli.submission.streams import occupy_closed_streams
+from pureflux.cli.submission.streams import Terminal, occupy_closed_streams
 from pureflux.client import files
 from pureflux.client.submit import submit
 from pureflux.formats import directives
@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
     if given.dry_run:
         return 0
     with Connection() as connection:
-        id = submit(connection, jobspec, terms)
+        id = submit(connection, jobspec, terms, Terminal().warner("flux-batch"))
     if not given.quiet:
         print(jobid.show(id))
     return 0

@@ -103,7 +103,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--recurse-all", action="store_true", help="like -R, and inside other users' jobs")
     add("-L", "--level", type=int, default=sys.maxsize, metavar="N", help="with -R, descend only N levels")
     add("--threads", type=int, metavar="N", help="ask N instances at a time")
-    options = parser.parse_intermixed_args(with_color_spelled_out(_with_values_attached(argv)))
+    options = parser.parse_intermixed_args(with_color_spelled_out(with_values_attached(argv)))
     options.recursive |= options.recurse_all
     if options.threads is not None and options.threads < 1:
         raise CommandError("--threads must be 1 or more")
@@ -114,7 +114,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return options
 
 
-def _with_values_attached(argv: list[str]) -> list[str]:
+def with_values_attached(argv: list[str]) -> list[str]:
     """argparse would take the value in `--since -6h` or `--sort -id` for an option."""
     words = iter(argv)
     return [f"{word}={next(words, '')}" if word in ("--since", "--sort") else word for word in words]
@@ -147,7 +147,7 @@ def _fetch_matching(
         include=options.include,
     )
     count = DEFAULT_COUNT if options.count is None else options.count
-    since = 0.0 if options.since is None else _past_time(options.since)
+    since = 0.0 if options.since is None else past_time(options.since)
     # One more than the count shows whether the list was cut.
     jobs = listing.list_jobs(connection, attributes, constraint, limit=count and count + 1, since=since)
     return _cut(jobs, count, options)
@@ -169,7 +169,7 @@ def _look_inside(
     return branches
 
 
-def _past_time(text: str) -> float:
+def past_time(text: str) -> float:
     from pureflux.cli.dates import parse_time
 
     when = parse_time(text)

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from pureflux.cli.submission import build, options, signals
 from pureflux.cli.submission.attachment import View, attach
-from pureflux.cli.submission.streams import occupy_closed_streams
+from pureflux.cli.submission.streams import Terminal, occupy_closed_streams
 from pureflux.client.submit import Terms, submit
 from pureflux.formats.jobspec import Jobspec
 from pureflux.protocol.connection import Connection
@@ -22,10 +22,10 @@ def main(argv: list[str]) -> int:
     terms = options.terms(given.urgency, given.flags)
     jobspec, warnings = build.build(given)
     build.preview("flux-run", given, jobspec, warnings)
-    return 0 if given.dry_run else run_attached(given, jobspec, terms)
+    return 0 if given.dry_run else run_attached("flux-run", given, jobspec, terms)
 
 
-def run_attached(given: Namespace, jobspec: Jobspec, terms: Terms) -> int:
+def run_attached(prog: str, given: Namespace, jobspec: Jobspec, terms: Terms) -> int:
     stdin_ranks = build.input_ranks(given.input)
     view = View(
         show_id=given.verbose >= 1 and not given.quiet,
@@ -39,11 +39,14 @@ def run_attached(given: Namespace, jobspec: Jobspec, terms: Terms) -> int:
         stdin_ranks=stdin_ranks,
     )
     with Connection() as connection:
-        jobid = submit(connection, jobspec, terms)
+        jobid = submit(connection, jobspec, terms, Terminal().warner(prog))
         try:
             return attach(connection, jobid, view)
         except BrokenPipeError:
             # As in any pipeline, the writer learns that its reader has left.
             with contextlib.suppress(OSError):
-                signals.send(jobid, signal.SIGPIPE)
+                if jobspec.system.get("retry"):  # to die of a signal would only start another attempt
+                    signals.cancel(jobid, "nobody reads the output")
+                else:
+                    signals.send(jobid, signal.SIGPIPE)
             raise

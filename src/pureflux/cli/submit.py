@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
 
 def _print_jobspecs(given: Namespace, fields: Fields, copies: Iterable[Copy]) -> None:
     terminal = Terminal()
-    planner = Planner(given, fields, lambda text: terminal.say(f"flux-submit: warning: {text}"))
+    planner = Planner(given, fields, terminal.warner("flux-submit"))
     for batch in planner.batches(copies):
         if isinstance(batch, Refusal):
             raise batch.reason

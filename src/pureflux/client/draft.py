@@ -73,6 +73,9 @@ class Draft:
         else:
             self._set(_SYSTEM, key, value)
 
+    def add_dependency(self, dependency: dict[str, Any]) -> None:
+        self.system["dependencies"] = [*(self.system.get("dependencies") or ()), dependency]
+
     def shell_option(self, name: str) -> Any:
         return self.system.get("shell", {}).get("options", {}).get(name)
 

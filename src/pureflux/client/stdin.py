@@ -2,9 +2,10 @@
 
 import errno
 import os
+import stat
 import time
 from collections.abc import Callable
-from typing import Final
+from typing import BinaryIO, Final
 
 from pureflux.client.exchange import Exchange
 from pureflux.formats import idset, stdio
@@ -18,6 +19,50 @@ _BACKGROUND_RETRY_SECONDS: Final = 0.2
 _NOT_WANTED: Final = (errno.ENOSYS, errno.EPIPE)
 
 
+class Input:
+    """A descriptor whose data, if `repeatable`, can be read again from the start for a job's next attempt."""
+
+    def __init__(self, descriptor: int, *, repeatable: bool) -> None:
+        self.repeatable = repeatable
+        #: What to wait for before `read`.
+        self.descriptor = self._source = descriptor
+        is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        self._start = os.lseek(descriptor, 0, os.SEEK_CUR) if is_file else None
+        #: What was read from a source that cannot be rewound.
+        self._copy: BinaryIO | None = None
+        self._ended = False
+
+    def read(self) -> bytes:
+        if self._copy and self.descriptor != self._source:
+            if (data := self._copy.read(_CHUNK_BYTES)) or self._ended:
+                return data
+            self.descriptor = self._source
+            raise BlockingIOError
+        data = os.read(self._source, _CHUNK_BYTES)
+        self._ended = not data
+        if self.repeatable and self._start is None:
+            self._keep(data)
+        return data
+
+    def rewind(self) -> None:
+        if self._start is not None:
+            os.lseek(self._source, self._start, os.SEEK_SET)
+        elif self._copy:
+            self._copy.seek(0)
+            self.descriptor = self._copy.fileno()
+
+    def close(self) -> None:
+        if self._copy:
+            self._copy.close()
+
+    def _keep(self, data: bytes) -> None:
+        import tempfile
+
+        self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115
+        self._copy.write(data)
+        self._copy.flush()
+
+
 class InputForwarder:
     """Fed the job's exec events. It reads only as fast as the job shell answers.
 
@@ -26,10 +71,10 @@ class InputForwarder:
     """
 
     def __init__(
-        self, exchange: Exchange, descriptor: int, ranks: int | None, warn: Callable[[str], None]
+        self, exchange: Exchange, source: Input, ranks: int | None, warn: Callable[[str], None]
     ) -> None:
         self._exchange = exchange
-        self._descriptor = descriptor
+        self._source = source
         self._ranks = ranks
         self._warn = warn
         self._topic = ""
@@ -53,7 +98,11 @@ class InputForwarder:
     def readers(self) -> dict[int, Callable[[], None]]:
         """What `Exchange.turn` should wait for now."""
         paused = self._in_flight >= _WINDOW or time.monotonic() < self._retry_at
-        return {} if self._stopped or paused or not self._recipients else {self._descriptor: self._forward}
+        return (
+            {}
+            if self._stopped or paused or not self._recipients
+            else {self._source.descriptor: self._forward}
+        )
 
     def _choose(self, ranks: int, taskmap: object) -> str:
         import msgspec
@@ -69,11 +118,11 @@ class InputForwarder:
 
     def _forward(self) -> None:
         try:
-            data = os.read(self._descriptor, _CHUNK_BYTES)
+            data = self._source.read()
         except BlockingIOError:
             return
         except OSError as error:
-            if error.errno == errno.EIO and os.isatty(self._descriptor):
+            if error.errno == errno.EIO and os.isatty(self._source.descriptor):
                 # The terminal belongs to another process group, until the user brings us to the foreground.
                 self._retry_at = time.monotonic() + _BACKGROUND_RETRY_SECONDS
                 return

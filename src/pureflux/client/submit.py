@@ -21,9 +21,12 @@ class Terms(msgspec.Struct, frozen=True):
     flags: int = 0
 
 
-def submit(connection: Connection, jobspec: Jobspec, terms: Terms) -> int:
-    """Return the job's ID, or raise the broker's refusal."""
-    return connection.call("job-ingest.submit", _signed(jobspec.encode(), terms), jobs.Submitted).id
+def submit(connection: Connection, jobspec: Jobspec, terms: Terms, warn: Callable[[str], None]) -> int:
+    """Return the job's ID, or raise the broker's refusal. `warn` gets what plugins had to say."""
+    reply = connection.call("job-ingest.submit", _signed(jobspec.encode(), terms), jobs.Submitted)
+    for warning in reply.warnings:
+        warn(warning)
+    return reply.id
 
 
 def submit_batch(
@@ -31,18 +34,19 @@ def submit_batch(
     template: Template,
     rows: Sequence[tuple[str, ...]],
     terms: Terms,
-    on_answer: Callable[[list[int] | OSError], None],
+    on_answer: Callable[[jobs.SweepSubmitted | OSError], None],
 ) -> None:
-    """Submit a job for each of at most MAX_BATCH rows. The answer has all their IDs, or refuses them all."""
+    """Submit a job for each of at most MAX_BATCH rows. An error refuses them all."""
     alone = len(rows) == 1 and not template.paths
 
     def receive(response: Message) -> None:
         if response.number:
             on_answer(response.error())
+        elif alone:
+            reply = response.decode(jobs.Submitted)
+            on_answer(jobs.SweepSubmitted([reply.id], reply.warnings))
         else:
-            on_answer(
-                [response.decode(jobs.Submitted).id] if alone else response.decode(jobs.SweepSubmitted).ids
-            )
+            on_answer(response.decode(jobs.SweepSubmitted))
 
     document = template.jobspec.document
     payload = msgspec.json.encode(document if alone else Sweep(document, template.paths, rows))

@@ -26,7 +26,7 @@ _TOP_KEYS = ("version", "resources", "tasks", "attributes")
 _SYSTEM = ("attributes", "system")
 _SYSTEM_KEYS = (
     *("duration", "cwd", "environment", "job", "shell", "files", "constraints", "dependencies"),
-    *("queue", "bank", "project", "preemptible-after"),
+    *("queue", "bank", "project", "preemptible-after", "retry", "max-running"),
 )
 
 

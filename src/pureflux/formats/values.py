@@ -151,3 +151,11 @@ def os_text(value: object, path: Path) -> str:
     if "\0" in result:
         refuse(path, "holds a NUL character, which no program can be given; remove it")
     return result
+
+
+def json_or_text(given: str) -> object:
+    """A value on a command line."""
+    try:
+        return msgspec.json.decode(given)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return given

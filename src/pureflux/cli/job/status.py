@@ -15,7 +15,7 @@ from pureflux.protocol.connection import Connection
 from pureflux.protocol.jobs import State
 
 _ATTRIBUTES: Final = (
-    *("t_submit", "t_run", "t_cleanup", "waitstatus", "result"),
+    *("t_submit", "t_run", "t_cleanup", "waitstatus", "result", "next_attempt"),
     *("exception_occurred", "exception_type", "exception_note", "exception_severity"),
 )
 
@@ -58,13 +58,19 @@ def main(argv: list[str]) -> int:
 
 
 def _wait_for(jobs: list[JobArgument]) -> dict[int, JobInfo]:
-    by_id = {given.id: given for given in jobs}
-    ended = {}
+    """The last attempt of each job, by the ID that was given."""
+    ended: dict[int, JobInfo] = {}
+    waiting = list({given.id: (given, given.id) for given in jobs}.values())
     with Connection() as connection:
-        for id, job in find_jobs(connection, list(by_id), _ATTRIBUTES, state=State.INACTIVE):
-            if job is None:
-                raise CommandError(f"{by_id[id]}: No such job")
-            ended[id] = job
+        while waiting:
+            ids = list(dict.fromkeys(id for _, id in waiting))
+            found = {}
+            for id, job in find_jobs(connection, ids, _ATTRIBUTES, state=State.INACTIVE):
+                if job is None:
+                    raise CommandError(f"{next(given for given, at in waiting if at == id)}: No such job")
+                found[id] = job
+            ended |= {given.id: found[id] for given, id in waiting}
+            waiting = [(given, following) for given, id in waiting if (following := found[id].next_attempt)]
     return ended
 
 

@@ -3,7 +3,7 @@
 from pureflux.cli.jobid import show
 from pureflux.cli.parsing import Parser
 from pureflux.cli.submission import options
-from pureflux.cli.submission.streams import occupy_closed_streams
+from pureflux.cli.submission.streams import Terminal, occupy_closed_streams
 from pureflux.client import files
 from pureflux.client.submit import submit
 from pureflux.protocol.connection import Connection
@@ -24,5 +24,5 @@ def main(argv: list[str]) -> int:
     terms = options.terms(given.urgency, given.flags)
     jobspec = files.read_jobspec(given.jobspec)
     with Connection() as connection:
-        print(show(submit(connection, jobspec, terms)))
+        print(show(submit(connection, jobspec, terms, Terminal().warner("flux-job"))))
     return 0

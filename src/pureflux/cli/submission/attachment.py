@@ -4,25 +4,25 @@ import contextlib
 import os
 import signal
 import time
-from typing import Final
+from typing import Any, Final
 
+import msgspec
 from msgspec import Struct
 
 from pureflux.cli.jobid import show
 from pureflux.cli.submission import messages
 from pureflux.cli.submission.signals import SignalRelay
-from pureflux.cli.submission.streams import STDERR, STDIN, STDOUT, Terminal
+from pureflux.cli.submission.streams import PAUSE_SECONDS, STDERR, STDIN, STDOUT, Terminal
 from pureflux.client.exchange import Exchange
 from pureflux.client.output import JobOutput
-from pureflux.client.stdin import InputForwarder
+from pureflux.client.records import read_key
+from pureflux.client.stdin import Input, InputForwarder
 from pureflux.client.watch import Interest, Watch, WatchedJob
 from pureflux.formats.eventlog import Event
 from pureflux.protocol import jobs
 from pureflux.protocol.connection import Connection
 from pureflux.protocol.message import Message
 
-#: After this long with no news, what was held back is written.
-PAUSE_SECONDS: Final = 0.2
 _STATUS_DELAY_SECONDS: Final = 2.0
 #: What a pending job is doing after each event.
 _STATUS: Final = {
@@ -54,12 +54,13 @@ class View(Struct, frozen=True, kw_only=True):
 def attach(connection: Connection, jobid: int, view: View) -> int:
     """Return the job's exit code, once it has finished and all its output is written."""
     exchange, terminal = Exchange(connection), Terminal()
-    job = _AttachedJob(jobid, view, exchange, terminal)
+    attributes = msgspec.json.decode(read_key(connection, jobid, "jobspec"))["attributes"] or {}
+    job = _AttachedJob(jobid, attributes.get("system") or {}, view, exchange, terminal)
     until = view.wait_event or ("clean" if view.show_events else "finish")
     exec_events = view.show_exec or view.send_stdin
     watch = Watch(exchange, Interest(until=until, all_events=True, exec_events=exec_events, output=True))
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
-    with SignalRelay(jobid, job.warn).installed() if view.send_signals else contextlib.nullcontext():
+    with job.signals.installed() if view.send_signals else contextlib.nullcontext():
         if view.show_id:
             terminal.say(f"jobid: {show(jobid)}")
         watch.add([job])
@@ -70,20 +71,24 @@ def attach(connection: Connection, jobid: int, view: View) -> int:
         finally:
             terminal.clear_status()
             job.output.release()
+            job.source.close()
     if failure := messages.failure_text(job.outcome):
         job.warn(failure)
     return job.outcome.exit_code()
 
 
 class _AttachedJob(WatchedJob):
-    def __init__(self, jobid: int, view: View, exchange: Exchange, terminal: Terminal) -> None:
-        super().__init__(jobid)
+    def __init__(
+        self, jobid: int, system: dict[str, Any], view: View, exchange: Exchange, terminal: Terminal
+    ) -> None:
+        super().__init__(jobid, system.get("retry", 0))
+        self._queue: str | None = system.get("queue")
         self._view = view
         self._exchange = exchange
         self._terminal = terminal
-        self.input = InputForwarder(exchange, STDIN, view.stdin_ranks, self.warn)
-        if not view.send_stdin:
-            self.input.stop()
+        self.signals = SignalRelay(jobid, self.warn)
+        self.source = Input(STDIN, repeatable=self.retries > 0)
+        self.input = self._forwarder()
         prefix = "" if view.label_io else None
         self.output = JobOutput(terminal.stdout, terminal.stderr, prefix=prefix, hold=not view.unbuffered)
         if view.tail is not None:
@@ -101,11 +106,15 @@ class _AttachedJob(WatchedJob):
             self._terminal.clear_status()
         else:
             self._status = _STATUS.get(event.name, self._status)
+        if event.name == "jobspec-update":
+            self._queue = (event.context or {}).get("attributes.system.queue", self._queue)
+            self._asked_about_queue = self._view.quiet
+            self.source.repeatable = self.retries > 0
         if event.name == "finish":
             self.input.stop()
         if event.name == "exception":
             self._report(
-                event, f"job.exception {show(self.id)} {messages.exception_text(event.context or {})}"
+                event, f"job.exception {show(self.attempt_id)} {messages.exception_text(event.context or {})}"
             )
         elif self._view.show_events:
             self._report(event, f"job.{event.name} {messages.context_text(event)}".rstrip())
@@ -122,20 +131,38 @@ class _AttachedJob(WatchedJob):
         elif event.name == "redirect" and not self._view.quiet:
             self._terminal.say(messages.redirect_text(event.context or {}))
 
+    def on_retry(self, next_id: int) -> None:
+        if not self._view.quiet:
+            self.warn(messages.retry_text(self, next_id))
+        self.signals.on_retry()
+        self.input.stop()
+        self.source.rewind()
+        self.input = self._forwarder()
+        self._asked_about_queue = self._view.quiet
+
     def on_pause(self) -> None:
         self.output.release()
         if self._status == _STATUS["priority"] and not self._asked_about_queue:
             self._asked_about_queue = True
-            self._exchange.request("job-manager.queue-status", jobs.QueueName(), self._on_queue_status)
+            self._exchange.request(
+                "job-manager.queue-status", jobs.QueueName(self._queue), self._on_queue_status
+            )
         if self._status and time.monotonic() >= self._status_from:
             minutes, seconds = divmod(max(int(time.time() - self.submitted_at), 0), 60)
             waited = f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
             self._terminal.show_status(f"flux-job: {show(self.id)} {self._status:<34}{waited}")
 
+    def _forwarder(self) -> InputForwarder:
+        forwarder = InputForwarder(self._exchange, self.source, self._view.stdin_ranks, self.warn)
+        if not self._view.send_stdin:
+            forwarder.stop()
+        return forwarder
+
     def _on_queue_status(self, response: Message) -> None:
         if not response.number and not (queue := response.decode(jobs.QueueStatus)).start and self._status:
             reason = f" ({queue.stop_reason})" if queue.stop_reason else ""
-            self.warn(f"{show(self.id)} waits because the queue is stopped{reason}; see `flux queue start`")
+            name = f"queue {self._queue}" if self._queue else "the queue"
+            self.warn(f"{show(self.id)} waits because {name} is stopped{reason}; see `flux queue start`")
 
     def _report(self, event: Event, text: str) -> None:
         self._terminal.say(f"{event.timestamp - self.submitted_at:.3f}s: {text}")

@@ -9,8 +9,6 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
-import msgspec
-
 from pureflux.cli.submission.streams import STDOUT, Terminal, write_all
 from pureflux.client import files, rlimits, sizes
 from pureflux.client.draft import Draft
@@ -19,12 +17,15 @@ from pureflux.formats import duration, idset
 from pureflux.formats.errors import FormatError, shown
 from pureflux.formats.jobspec import Jobspec
 from pureflux.formats.limits import MAX_JOBSPEC_BYTES
+from pureflux.formats.values import json_or_text
 from pureflux.platform.environment import inherited_environment
 
 _DEFAULT_FILE_MODE: Final = 0o600
 _DEFAULT_SIGNAL_SECONDS: Final = 60
 #: As a value of --output, these mean that output stays with the job's record.
 _NOT_FILES: Final = ("none", "kvs")
+#: All jobs of this command share one cap, however many templates they have.
+_GROUP: Final = os.urandom(12).hex()
 
 _caller_environment = functools.cache(inherited_environment)
 
@@ -42,6 +43,7 @@ def build(
     warnings = _set_resources(draft, options, given)
     _set_environment(draft, options, given)
     _set_scheduling(draft, options)
+    _set_workflow(draft, options)
     _set_streams(draft, options)
     for argument in options.add_file or ():
         with _option("--add-file"):
@@ -197,6 +199,36 @@ def _set_scheduling(draft: Draft, options: Namespace) -> None:
             draft.set_attribute("constraints", _constraint(options.requires))
 
 
+def _set_workflow(draft: Draft, options: Namespace) -> None:
+    for text in options.dependency or ():
+        from pureflux.formats import dependency
+
+        with _option("--dependency"):
+            draft.add_dependency(dependency.parse(text))
+    if options.begin_time is not None:
+        with _option("--begin-time"):
+            draft.add_dependency({"scheme": "begin-time", "value": str(_begin_time(options.begin_time))})
+    if options.retry is not None:
+        with _option("--retry"):
+            draft.set_attribute("retry", _at_least(0, options.retry))
+    if options.max_running is not None:
+        with _option("--max-running"):
+            draft.set_attribute("max-running", {"limit": _at_least(1, options.max_running), "group": _GROUP})
+
+
+@functools.cache  # so that +1h is the same moment for all jobs of a sweep
+def _begin_time(text: str) -> float:
+    from pureflux.cli.dates import parse_time
+
+    return parse_time(text)
+
+
+def _at_least(least: int, text: str) -> int:
+    if (number := _integer(text)) < least:
+        raise FormatError(f"it must be {least} or more, not {number}")
+    return number
+
+
 def _time_limit(text: str) -> float:
     seconds = duration.decode(text)
     if seconds == math.inf:
@@ -263,7 +295,4 @@ def _key_and_value(argument: str) -> tuple[str, object]:
         return key, 1
     if key.startswith("^"):
         return key[1:], files.read_document(text)
-    try:
-        return key, msgspec.json.decode(text)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return key, text
+    return key, json_or_text(text)

@@ -30,7 +30,8 @@ class Logs:
         return [self._shared] * len(values) if self._shared else list(map(self._open, values))
 
     def release(self) -> None:
-        for destination in (self._terminal.stdout, self._terminal.stderr, *self._files.values()):
+        self._terminal.release()
+        for destination in self._files.values():
             destination.release()
 
     def _open(self, values: Sequence[str]) -> Log:

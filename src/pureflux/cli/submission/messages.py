@@ -5,7 +5,9 @@ from typing import Any, Final
 
 import msgspec
 
+from pureflux.cli.jobid import show
 from pureflux.client.outcome import SIGNAL_BASE, Outcome
+from pureflux.client.watch import WatchedJob
 from pureflux.formats.eventlog import Event
 
 _LEVELS: Final = ("FATAL", "FATAL", "FATAL", "ERROR", "WARN", None, "DEBUG", "TRACE")
@@ -43,3 +45,9 @@ def failure_text(outcome: Outcome) -> str | None:
     if SIGNAL_BASE < code < SIGNAL_BASE + signal.NSIG:
         return f"task(s) {signal.strsignal(code - SIGNAL_BASE)}"
     return f"task(s) exited with exit code {code}"
+
+
+def retry_text(job: WatchedJob, next_id: int) -> str:
+    exception = job.outcome.exception
+    cause = f"exception type={exception['type']}" if exception else failure_text(job.outcome)
+    return f"{show(job.id)}: attempt {job.attempt} failed: {cause}; trying again as {show(next_id)}"

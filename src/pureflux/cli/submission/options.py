@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, Final
 
-from pureflux.cli.parsing import CommandError, Parser
+from pureflux.cli.parsing import Parser
 from pureflux.client.submit import Terms
 from pureflux.formats.errors import FormatError, shown, suggestion
 from pureflux.protocol import jobs
@@ -28,6 +28,7 @@ def job_parser(
     A `nested` job is an instance, which has slots and no tasks.
     """
     parser = Parser(prog, description, usage=f"{prog} [OPTION...] {usage}")
+    parser.set_defaults(max_running=None)
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     add = parser.add_argument
     add("--dry-run", action="store_true", help="print what would be submitted, and submit nothing")
@@ -58,8 +59,9 @@ def job_parser(
     add("-B", "--bank", metavar="NAME", help="the bank to record with the job")
     add("--job-name", metavar="NAME", help="the job's name (default: the command's)")
     add("--flags", action="append", help=f"submission flags, with commas between: {', '.join(_FLAGS)}")
-    add("--dependency", action="append", help=argparse.SUPPRESS)
-    add("--begin-time", help=argparse.SUPPRESS)
+    add("--dependency", action="append", metavar="URI", help="wait for this, such as afterok:JOBID")
+    add("--begin-time", metavar="WHEN", help="do not start before then, such as +1h or 'tomorrow 6am'")
+    add("--retry", metavar="N", help="after a failure, try again up to N times")
 
     add = parser.add_argument_group("environment").add_argument
     add("--cwd", metavar="DIRECTORY", help="the working directory (default: this one)")
@@ -110,6 +112,7 @@ def add_sweep_options(parser: Parser) -> None:
     add = parser.add_argument_group("many jobs").add_argument
     add("--cc", metavar="IDSET", help="submit one job for each id, with {cc} and FLUX_JOB_CC set to it")
     add("--bcc", metavar="IDSET", help="like --cc, without FLUX_JOB_CC")
+    add("--max-running", metavar="N", help="run at most N of the jobs at a time")
     add("--wait", action="store_true", help="wait for the jobs, and exit with their largest exit code")
     add("--watch", action="store_true", help="wait for the jobs, and show their output")
     add("--progress", action="store_true", help="show a progress bar of submission, or of the wait")
@@ -122,9 +125,6 @@ def parse(parser: Parser, argv: list[str], defaults: argparse.Namespace | None =
     options = parser.parse_args(argv, defaults or argparse.Namespace())
     if options.command[:1] == ["--"]:
         del options.command[0]
-    for name, value in ("--dependency", options.dependency), ("--begin-time", options.begin_time):
-        if value is not None:
-            raise CommandError(f"{name} is not supported")
     return options
 
 

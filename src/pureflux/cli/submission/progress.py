@@ -14,12 +14,12 @@ _REDRAW_SECONDS: Final = 0.1
 
 
 class Progress:
-    def __init__(self, terminal: Terminal, total: int, *, show_rate: bool) -> None:
+    def __init__(self, terminal: Terminal, total: int, since: float, *, show_rate: bool) -> None:
         self._terminal = terminal
         self._total = total
         self._show_rate = show_rate
         self._console = Console(highlight=False)
-        self._started_at = time.monotonic()
+        self._since = since
         self._drawn_at = 0.0
 
     def update(self, counts: str, completed: int) -> None:
@@ -32,7 +32,7 @@ class Progress:
         self._terminal.stdout.write(f"{self._line(counts, completed)}\n".encode(self._console.encoding))
 
     def _line(self, counts: str, completed: int) -> str:
-        elapsed = time.monotonic() - self._started_at
+        elapsed = max(time.time() - self._since, 1e-3)
         rate = f" {completed / elapsed:.1f} job/s" if self._show_rate else ""
         figures = f"{completed / self._total:6.1%}{rate} {timedelta(seconds=int(elapsed))}"
         table = Table.grid(padding=(0, 1), expand=True)

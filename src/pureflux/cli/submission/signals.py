@@ -23,6 +23,7 @@ class SignalRelay:
         self._jobid = jobid
         self._say = say
         self._confirm_until = 0.0
+        self._ended_by: int | None = None
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -37,7 +38,14 @@ class SignalRelay:
             for signum, handler in previous.items():
                 signal.signal(signum, handler)
 
+    def on_retry(self) -> None:
+        """A job that was asked to end must not go on as another attempt."""
+        if self._ended_by:
+            self._cancel(f"interrupted by {signal.Signals(self._ended_by).name}")
+
     def _forward(self, signum: int, _frame: object) -> None:
+        if signum in _ENDING:
+            self._ended_by = signum
         try:
             send(self._jobid, signum)
         except OSError as error:
@@ -62,10 +70,14 @@ class SignalRelay:
 
     def _cancel(self, note: str) -> None:
         try:
-            with Connection() as connection:
-                connection.perform("job-manager.raise", jobs.Raise(self._jobid, "cancel", 0, note))
+            cancel(self._jobid, note)
         except OSError as error:
             self._say(f"cancel: {error.strerror}")
+
+
+def cancel(jobid: int, note: str) -> None:
+    with Connection() as connection:
+        connection.perform("job-manager.raise", jobs.Raise(jobid, "cancel", 0, note))
 
 
 def send(jobid: int, signum: int) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import select
+from collections.abc import Callable
 from typing import Final
 
 from pureflux.cli.text import printable
@@ -12,6 +13,9 @@ from pureflux.client.output import Destination
 STDIN: Final = 0
 STDOUT: Final = 1
 STDERR: Final = 2
+
+#: After this long with no news, output that was held back is written.
+PAUSE_SECONDS: Final = 0.2
 
 _ERASE_LINE: Final = b"\r\x1b[K"
 
@@ -43,12 +47,22 @@ class Terminal:
     def __init__(self, status_descriptor: int = STDERR) -> None:
         self.stdout = Destination(functools.partial(self._write, STDOUT))
         self.stderr = Destination(functools.partial(self._write, STDERR))
+        #: Set while the terminal does not return to the start of a new line by itself.
+        self.raw = False
         self._status_descriptor = status_descriptor
         self._status_shown = False
         self._inside_line = False
 
     def say(self, text: str) -> None:
         self.stderr.write(as_line(text))
+
+    def warner(self, prog: str) -> Callable[[str], None]:
+        """A function that prints each warning once."""
+        return functools.cache(lambda text: self.say(f"{prog}: warning: {text}"))
+
+    def release(self) -> None:
+        self.stdout.release()
+        self.stderr.release()
 
     def show_status(self, text: str) -> None:
         if not self._inside_line:
@@ -64,4 +78,4 @@ class Terminal:
     def _write(self, descriptor: int, data: bytes) -> None:
         self.clear_status()
         self._inside_line = not data.endswith(b"\n")
-        write_all(descriptor, data)
+        write_all(descriptor, data.replace(b"\n", b"\r\n") if self.raw and os.isatty(descriptor) else data)

@@ -1,6 +1,5 @@
 """Turns options with replacement strings into few templates, and a row of strings for each job."""
 
-import functools
 import itertools
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,7 +25,7 @@ _CWD: Final = ("attributes", "system", "cwd")
 #: These options reach the jobspec as text, so one jobspec serves all their values.
 _TEXT_OPTIONS: Final = ("command", "job_name", "cwd", "input", "output", "error", "log", "log_stderr")
 #: These are about the whole command, and are not filled in for each job.
-_WHOLE_OPTIONS: Final = ("cc", "bcc", "wait_event", "define", "sep")
+_WHOLE_OPTIONS: Final = ("cc", "bcc", "wait_event", "max_running", "define", "sep")
 
 Row = tuple[str, ...]
 
@@ -85,7 +84,7 @@ class Planner:
         self._structural = sorted(
             {index for text in self._structural_texts() for index in fields.indexes(text)}
         )
-        self._warn = functools.lru_cache(warn)
+        self._warn = warn
         self._plans: dict[Row, _Plan] = {}
 
     def batches(self, copies: Iterable[Copy]) -> Iterator[Batch | Refusal]:
