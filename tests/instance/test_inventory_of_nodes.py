@@ -97,3 +97,10 @@ def test_a_small_node_is_drained_and_a_lost_one_is_down(start):
     assert drains(instance) == ["drained n1 missing resources: core9000"]
     assert instance("resource", "list", "-s", "down", "-no", "{nodelist}") == "n[1-2]"
     assert instance("resource", "status", "-no", "{state} {ranks}") == "avail 0\navail* 2\ndrained 1"
+
+
+def test_a_wrong_description_ends_every_broker_with_one_message(flux):
+    conf = '--conf=resource.config=[{"hosts": "x", "cores": "0"}]'
+    assert flux.refused("start", "-s3", "--test-hosts=n[0-2]", conf, "true").splitlines() == [
+        "flux-start: resource.config: the instance has no broker on x; name its own hosts, which are n[0-2]"
+    ]
