@@ -2,16 +2,12 @@
 
 import argparse
 import sys
-from typing import Final
 
-from pureflux.cli.job_arguments import JobArgument, ask_for_each
+from pureflux.cli.job_arguments import JobArgument, active_states, ask_for_each
 from pureflux.cli.parsing import CommandError, Parser
-from pureflux.client.listing import STATES, find_userid
-from pureflux.formats.errors import shown
+from pureflux.client.listing import find_userid
 from pureflux.protocol.connection import Connection
-from pureflux.protocol.jobs import ACTIVE, Matched, Raise, RaiseAll
-
-_ACTIVE_STATES: Final = {name: mask for name, mask in STATES.items() if mask & ACTIVE}
+from pureflux.protocol.jobs import Matched, Raise, RaiseAll
 
 
 def main(argv: list[str]) -> int:
@@ -35,7 +31,7 @@ def main(argv: list[str]) -> int:
     if not options.ids:
         raise CommandError("No target jobs were provided: give their IDs, or --all")
     if options.dry_run:
-        _say(f"Would cancel {_jobs(len(options.ids))}")
+        _say(f"Would cancel {count_of_jobs(len(options.ids))}")
         return 0
     requests = [Raise(job.id, "cancel", 0, options.message) for job in options.ids]
     return ask_for_each("flux-cancel:", "job-manager.raise", options.ids, requests)
@@ -43,29 +39,20 @@ def main(argv: list[str]) -> int:
 
 def _cancel_matching(options: argparse.Namespace) -> int:
     userid = find_userid(options.user)
-    request = RaiseAll(options.dry_run, userid, _states(options.states), 0, "cancel", options.message)
+    request = RaiseAll(options.dry_run, userid, active_states(options.states), 0, "cancel", options.message)
     with Connection() as connection:
         matched = connection.call("job-manager.raiseall", request, Matched)
     if not matched.count:
         if not options.quiet:
             _say("Matched 0 jobs")
     elif options.dry_run:
-        _say(f"Would cancel {_jobs(matched.count)}")
+        _say(f"Would cancel {count_of_jobs(matched.count)}")
     else:
-        _say(f"Canceled {_jobs(matched.count)} ({matched.errors} errors)")
+        _say(f"Canceled {count_of_jobs(matched.count)} ({matched.errors} errors)")
     return 1 if matched.errors else 0
 
 
-def _states(lists: list[str]) -> int:
-    mask = 0
-    for name in ",".join(lists or ["active"]).lower().split(","):
-        if name not in _ACTIVE_STATES:
-            raise CommandError(f"Invalid state {shown(name)} specified; use {', '.join(_ACTIVE_STATES)}")
-        mask |= _ACTIVE_STATES[name]
-    return mask
-
-
-def _jobs(count: int) -> str:
+def count_of_jobs(count: int) -> str:
     return f"{count} job{'s' * (count != 1)}"
 
 

@@ -19,7 +19,7 @@ def short_duration(seconds: float) -> str:
         return f"{seconds / 60:.4g}m"
     if seconds < 86400:
         return f"{seconds / 3600:.4g}h"
-    return f"{seconds / 86400:.4g}d"
+    return "inf" if seconds == float("inf") else f"{seconds / 86400:.4g}d"
 
 
 def clock_duration(seconds: float) -> str:

@@ -10,6 +10,7 @@ from pureflux.cli.text import printable
 from pureflux.client.pipeline import call_each
 from pureflux.formats.errors import FormatError, shown
 from pureflux.protocol.connection import Connection
+from pureflux.protocol.jobs import ACTIVE
 
 _LARGEST_ID = 2**63 - 1
 
@@ -38,6 +39,19 @@ def timeout_argument(text: str) -> float:
         return duration.decode(text)
     except FormatError as error:
         raise CommandError(f"--timeout: {error}") from None
+
+
+def active_states(lists: list[str]) -> int:
+    """The mask for the values of --states."""
+    from pureflux.client.listing import STATES
+
+    known = {name: mask for name, mask in STATES.items() if mask & ACTIVE}
+    mask = 0
+    for name in ",".join(lists or ["active"]).lower().split(","):
+        if name not in known:
+            raise CommandError(f"Invalid state {shown(name)} specified; use {', '.join(known)}")
+        mask |= known[name]
+    return mask
 
 
 def ask_for_each(prefix: str, topic: str, jobs: Sequence[JobArgument], payloads: Sequence[object]) -> int:

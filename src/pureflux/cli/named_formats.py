@@ -20,15 +20,17 @@ class NamedFormat(msgspec.Struct, frozen=True):
     description: str = ""
 
 
-def choose_format(choice: str | None, command: str, built_in: Mapping[str, NamedFormat]) -> str | None:
-    """Return the format string for `command`, such as "jobs" or "resource list".
+def choose_format(
+    choice: str | None, command: str, built_in: Mapping[str, NamedFormat], *, tool: str | None = None
+) -> str | None:
+    """Return the format string for `command`, such as "jobs" or "resource list". `tool` lends it its files.
 
     `help` and `get-config=NAME` print their answer instead, and return None.
     """
     choice = choice or os.environ.get(f"FLUX_{command.upper().replace(' ', '_')}_FORMAT_DEFAULT") or "default"
     if "{" in choice:
         return choice
-    tool, _, section = command.partition(" ")
+    tool, _, section = (tool or command).partition(" ")
     formats = {**built_in, **_configured(f"flux-{tool}", section, built_in)}
     if choice == "help":
         print(f"\nConfigured flux-{tool} output formats:\n")

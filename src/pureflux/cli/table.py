@@ -41,6 +41,10 @@ class Field(msgspec.Struct, frozen=True):
     key_heading: str | None = None
 
 
+class Escape(str):
+    """A value of our own that is meant for the terminal, such as a color."""
+
+
 class Table:
     """A compiled format. Only the given `fields` can be reached; None and "" are empty values."""
 
@@ -225,7 +229,7 @@ def _descend(value: Any, keys: list[str]) -> Any:
 
 def _plain(value: Any) -> str | float:
     """A number, or else text that is safe to print."""
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | Escape):
         return value
     if value is None or value in ({}, []):
         return ""

@@ -1,12 +1,14 @@
 """The instance's configuration, under flux-core's TOML keys. A new section is a new field of `Config`."""
 
-from typing import Annotated
+from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
-from pureflux.formats import duration
 from pureflux.instance.resource_config import Resource
-from pureflux.jobs.config import Manager, Policy, Queue, QueueName, Settings
+from pureflux.jobs.config import Manager, Policy, Queue, Settings, check_durations
+
+#: The other sections are read once, at the start.
+RELOADABLE: Final = ("policy", "queues", "job-manager")
 
 
 class FakeResources(Struct, frozen=True, rename="kebab"):
@@ -22,7 +24,7 @@ class Exec(Struct, frozen=True, rename="kebab"):
     lost_node_grace: str = "30s"
 
     def __post_init__(self) -> None:
-        _check_durations(self.kill_timeout, self.lost_node_grace)
+        check_durations(self, "kill_timeout", "lost_node_grace")
 
 
 class Tbon(Struct, frozen=True, rename={"interface_hint": "interface-hint"}):
@@ -37,7 +39,7 @@ class Tbon(Struct, frozen=True, rename={"interface_hint": "interface-hint"}):
     gssapi_principal: str = ""
 
     def __post_init__(self) -> None:
-        _check_durations(self.tcp_user_timeout, self.connect_timeout)
+        check_durations(self, "tcp_user_timeout", "connect_timeout")
         if self.security not in ("curve", "gssapi"):
             raise ValueError(f'security must be "curve" or "gssapi", not {self.security!r}')
         name, _, realm = self.gssapi_principal.partition("@")
@@ -73,12 +75,7 @@ class Broker(
     rc2_none: int = 0
 
     def __post_init__(self) -> None:
-        _check_durations(self.quorum_timeout, self.shutdown_timeout)
-
-
-def _check_durations(*texts: str) -> None:
-    for text in texts:
-        duration.decode(text)
+        check_durations(self, "quorum_timeout", "shutdown_timeout")
 
 
 class Config(Struct, frozen=True, rename="kebab"):
@@ -89,7 +86,7 @@ class Config(Struct, frozen=True, rename="kebab"):
     bootstrap: Bootstrap | None = None
     broker: Broker = Broker()
     policy: Policy = Policy()
-    queues: dict[QueueName, Queue] = {}
+    queues: dict[str, Queue] = {}
     job_manager: Manager = Manager()
 
     def __post_init__(self) -> None:

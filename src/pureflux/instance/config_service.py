@@ -2,16 +2,14 @@
 
 import errno
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any
 
 from pureflux.broker.endpoint import Endpoint, method
 from pureflux.broker.router import Router
+from pureflux.instance.config import RELOADABLE
 from pureflux.instance.config_sources import Loaded, Sources, combine
 from pureflux.jobs.config import Settings
 from pureflux.protocol.message import Message
-
-#: The other sections are read once, at the start.
-_RELOADABLE: Final = ("policy", "queues", "job-manager")
 
 
 class ConfigService:
@@ -48,7 +46,7 @@ class ConfigService:
 
     def _change_to(self, loaded: Loaded) -> None:
         old, new = self._loaded.table, loaded.table
-        for section in sorted((old.keys() | new.keys()) - set(_RELOADABLE)):
+        for section in sorted((old.keys() | new.keys()) - set(RELOADABLE)):
             if old.get(section) != new.get(section):
                 raise OSError(errno.EINVAL, f"[{section}] cannot change while the instance runs; restart it")
         self._apply(loaded.config.job_settings())

@@ -1,6 +1,7 @@
 """Reads the configuration from files and options. A mistake is named with its file and its key."""
 
 import json
+import os
 import re
 import types
 import typing
@@ -13,10 +14,13 @@ from msgspec import Struct
 from pureflux.formats import values
 from pureflux.formats.errors import FormatError
 from pureflux.instance.config import Config
+from pureflux.jobs.config import Queue
 
 Table = dict[str, Any]
 
-_PLACED_ERROR = re.compile(r"(.*) - at `\$\.(.*)`", re.DOTALL)
+#: msgspec ends an error with the place of a table or value. A table's own check may begin it with a key.
+_ERROR = re.compile(r"(?:(?P<inner>[a-z_.-]+): )?(?P<problem>.*?)(?: - at `\$(?P<outer>[^`]*)`)?", re.DOTALL)
+_STEP = re.compile(r"\[(\d+)\]|(\[\.\.\.\]|[^.\[]+)")
 
 
 class Loaded(Struct, frozen=True):
@@ -52,14 +56,16 @@ def combine(parts: list[tuple[str, Table]]) -> Loaded:
     try:
         return Loaded(msgspec.convert(table, Config), table)
     except msgspec.ValidationError as error:
-        problem, key = match.groups() if (match := _PLACED_ERROR.fullmatch(str(error))) else (str(error), "")
-        raise FormatError(": ".join(filter(None, (_source_of(key, parts), key, problem)))) from None
+        path, problem = _placed(str(error), table)
+        raise FormatError(
+            ": ".join(filter(None, (_source_of(path, parts), values.place(path), problem)))
+        ) from None
 
 
 def parse_update(update: str) -> tuple[str, Table]:
     """One value of --conf: KEY=VALUE, a file, or JSON or TOML text."""
     if "\n" in update or update.startswith("{"):
-        return _parse(update, "--conf", as_json=update.lstrip().startswith("{"))
+        return parse(os.fsencode(update), "--conf")
     if "=" not in update:
         return _read(Path(update))
     key, _, text = update.partition("=")
@@ -73,12 +79,15 @@ def parse_update(update: str) -> tuple[str, Table]:
 
 
 def _read(file: Path) -> tuple[str, Table]:
-    return _parse(file.read_text("utf-8-sig", errors="replace"), str(file), as_json=file.suffix == ".json")
+    return parse(file.read_bytes(), str(file))
 
 
-def _parse(text: str, source: str, *, as_json: bool) -> tuple[str, Table]:
+def parse(data: bytes, source: str) -> tuple[str, Table]:
+    """JSON or TOML, of which only JSON can begin with a brace."""
     import tomllib
 
+    text = data.decode("utf-8-sig", errors="replace")
+    as_json = text.lstrip().startswith("{")
     try:
         return source, values.mapping(json.loads(text) if as_json else tomllib.loads(text), ())
     except (ValueError, RecursionError) as error:
@@ -111,14 +120,31 @@ def _merged(old: Table, new: Table) -> Table:
     return old | new | both
 
 
-def _source_of(key: str, parts: list[tuple[str, Table]]) -> str:
-    """The last source that sets the key, or comes closest to it. In a key, [...] stands for any name."""
+def _placed(error: str, table: Table) -> tuple[values.Path, str]:
+    """Split an error of the conversion into its place and the rest."""
+    parts = _ERROR.fullmatch(error)
+    assert parts
+    steps = _STEP.findall(f"{parts['outer'] or ''}.{parts['inner'] or ''}")
+    path = [int(index) if index else name for index, name in steps]
+    if path[:2] == ["queues", "[...]"]:  # msgspec does not say which
+        path[1] = next(name for name, queue in table["queues"].items() if not _is_valid(queue, Queue))
+    return tuple(path), parts["problem"].replace(" | null", "")
 
-    def depth(value: object, steps: list[str]) -> int:
-        if not steps or not isinstance(value, dict):
-            return 0
-        names = value if steps[0] == "*" else value.keys() & {steps[0]}
-        return max((1 + depth(value[name], steps[1:]) for name in names), default=0)
 
-    steps = re.sub(r"\[\d+\].*", "", key).replace("[...]", ".*").split(".")
-    return max(reversed(parts), key=lambda part: depth(part[1], steps))[0]
+def _is_valid(value: object, kind: type[Struct]) -> bool:
+    try:
+        msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
+def _source_of(path: values.Path, parts: list[tuple[str, Table]]) -> str:
+    """The last source that sets the key, or comes closest to it."""
+
+    def depth(value: object, steps: values.Path) -> int:
+        if steps and isinstance(value, dict) and steps[0] in value:
+            return 1 + depth(value[steps[0]], steps[1:])
+        return 0
+
+    return max(reversed(parts), key=lambda part: depth(part[1], path))[0]

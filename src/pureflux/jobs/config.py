@@ -1,5 +1,6 @@
 """The sections of the configuration that are the job manager's: policy and queues (RFC 33), and its own."""
 
+import re
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -7,7 +8,7 @@ from msgspec import Meta, Struct
 
 from pureflux.formats import duration
 from pureflux.formats.constraint import check_property_name
-from pureflux.formats.errors import suggestion
+from pureflux.formats.errors import shown, suggestion
 
 S = TypeVar("S", bound=Struct)
 
@@ -15,19 +16,20 @@ S = TypeVar("S", bound=Struct)
 Limit = Annotated[int, Meta(ge=-1)]
 #: In Flux Standard Duration, or in seconds.
 Duration = str | Annotated[float, Meta(ge=0)]
-QueueName = Annotated[str, Meta(pattern=r"^[\w.+-]{1,128}\Z")]
 
 
 def seconds(value: Duration) -> float:
     return duration.decode(value) if isinstance(value, str) else value
 
 
-def _check_durations(**named: Duration | None) -> None:
-    for name, value in named.items():
+def check_durations(section: Struct, *fields: str) -> None:
+    """An error begins with the key, as it is written in a file."""
+    for field in fields:
         try:
-            seconds(value or 0)
+            seconds(getattr(section, field) or 0)
         except ValueError as error:
-            raise ValueError(f"{name.replace('_', '-')}: {error}") from None
+            key = section.__struct_encode_fields__[section.__struct_fields__.index(field)]
+            raise ValueError(f"{key}: {error}") from None
 
 
 class SystemDefaults(Struct, frozen=True):
@@ -35,7 +37,7 @@ class SystemDefaults(Struct, frozen=True):
     queue: str | None = None
 
     def __post_init__(self) -> None:
-        _check_durations(duration=self.duration)
+        check_durations(self, "duration")
 
 
 class Defaults(Struct, frozen=True):
@@ -62,7 +64,7 @@ class Limits(Struct, frozen=True, rename="kebab"):
     job_size: JobSize = JobSize()
 
     def __post_init__(self) -> None:
-        _check_durations(duration=self.duration)
+        check_durations(self, "duration")
 
 
 class Access(Struct, frozen=True, rename="kebab"):
@@ -82,9 +84,12 @@ class Queue(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         for name in self.requires:
-            check_property_name(name.removeprefix("^"))
+            try:
+                check_property_name(name.removeprefix("^"))
+            except ValueError as error:
+                raise ValueError(f"requires: {error}") from None
         if self.policy.jobspec.defaults.system.queue is not None:
-            raise ValueError("the default queue belongs in the top-level policy, not in a queue's")
+            raise ValueError("policy.jobspec.defaults.system.queue: set it in the top-level policy instead")
 
 
 class Script(Struct, frozen=True, rename="kebab"):
@@ -97,7 +102,7 @@ class Script(Struct, frozen=True, rename="kebab"):
     cancel_on_exception: bool | None = None
 
     def __post_init__(self) -> None:
-        _check_durations(timeout=self.timeout, kill_timeout=self.kill_timeout)
+        check_durations(self, "timeout", "kill_timeout")
 
 
 class PluginDirective(Struct, frozen=True):
@@ -118,7 +123,7 @@ class Manager(Struct, frozen=True, rename="kebab"):
     epilog: Script | None = None
 
     def __post_init__(self) -> None:
-        _check_durations(inactive_age_limit=self.inactive_age_limit)
+        check_durations(self, "inactive_age_limit")
 
 
 class Settings(Struct, frozen=True):
@@ -129,6 +134,11 @@ class Settings(Struct, frozen=True):
     manager: Manager = Manager()
 
     def __post_init__(self) -> None:
+        for name in self.queues:
+            if not re.fullmatch(r"[\w.+-]{1,128}", name):
+                raise ValueError(
+                    f"queues: {shown(name)} is no name for a queue; use letters, digits and _.+-"
+                )
         default = self.policy.jobspec.defaults.system.queue
         if default is not None and default not in self.queues:
             hint = suggestion(default, self.queues) if self.queues else "add a table [queues.NAME]"

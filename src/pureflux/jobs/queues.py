@@ -73,7 +73,9 @@ class Queues:
             raise OSError(errno.EINVAL, "give a reason, which those who submit will be shown")
         reason = None if payload.enable else payload.reason
         for name in self._chosen(payload.name, every=payload.all):
-            self._change(name, {"enable": payload.enable, "disable_reason": reason}, lasting=True)
+            self._change(
+                name, {"enable": payload.enable, "disable_reason": reason}, lasting=not payload.nocheckpoint
+            )
         return self._journal.acknowledge(None)
 
     @method("job-manager.queue-start")

@@ -154,6 +154,7 @@ class QueueEnable(Struct, frozen=True, omit_defaults=True):
     all: bool
     name: str | None = None
     reason: str | None = None
+    nocheckpoint: bool = False
 
 
 class QueueName(Struct, frozen=True, omit_defaults=True):

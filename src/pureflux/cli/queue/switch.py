@@ -1,55 +1,103 @@
-"""What `flux queue status`, `start` and `stop` share."""
+"""What the subcommands of `flux queue` share."""
 
 import argparse
+from typing import Final, TypeVar
 
-from pureflux.cli.parsing import Parser
+from pureflux.cli.job_arguments import timeout_argument
+from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.text import printable
 from pureflux.protocol.connection import Connection
-from pureflux.protocol.jobs import AllocQuery, QueueName, QueueNames, QueueStart, QueueStatus
+from pureflux.protocol.jobs import AllocQuery, QueueEnable, QueueName, QueueNames, QueueStart, QueueStatus
+
+T = TypeVar("T")
+
+_TOPICS: Final = {QueueEnable: "job-manager.queue-enable", QueueStart: "job-manager.queue-start"}
 
 
 def queue_parser(command: str, description: str) -> Parser:
     parser = Parser(f"flux queue {command}", description)
-    parser.add_argument("queue", nargs="?", metavar="QUEUE", help="a queue's name, where queues have names")
+    naming = parser.add_mutually_exclusive_group()
+    naming.add_argument("-q", "--queue", metavar="QUEUE", help="the same as the argument")
+    naming.add_argument("queue", nargs="?", default=argparse.SUPPRESS, metavar="QUEUE", help="a queue's name")
+    return parser
+
+
+def status_parser(command: str, description: str) -> Parser:
+    parser = queue_parser(command, description)
     parser.add_argument("-v", "--verbose", action="store_true", help="also count waiting and running jobs")
     return parser
 
 
 def switch_parser(command: str, description: str) -> Parser:
-    parser = queue_parser(command, description)
+    parser = status_parser(command, description)
     parser.add_argument("-a", "--all", action="store_true", help=f"{command} every queue")
     parser.add_argument("--quiet", action="store_true", help="print only errors")
     return parser
 
 
-def switch(request: QueueStart, options: argparse.Namespace) -> int:
+def closing_parser(command: str, description: str) -> Parser:
+    parser = switch_parser(command, description)
+    parser.add_argument("--nocheckpoint", action="store_true", help="only until the instance restarts")
+    parser.add_argument("-m", "--message", metavar="REASON", help="a reason, which users are shown")
+    return parser
+
+
+def waiting_parser(command: str, description: str) -> Parser:
+    parser = queue_parser(command, description)
+    parser.add_argument(
+        "-t", "--timeout", type=timeout_argument, metavar="DURATION", help="fail after this long"
+    )
+    return parser
+
+
+def wait_until(command: str, options: argparse.Namespace, reply: type[T]) -> T:
     with Connection() as connection:
-        connection.perform("job-manager.queue-start", request)
+        try:
+            request = QueueName(options.queue)
+            return connection.call(f"job-manager.{command}", request, reply, timeout=options.timeout)
+        except TimeoutError:
+            raise CommandError(f"{command}: timeout") from None
+
+
+def switch(request: QueueEnable | QueueStart, options: argparse.Namespace) -> int:
+    with Connection() as connection:
+        connection.perform(_TOPICS[type(request)], request)
         if not options.quiet:
-            print_status(connection, options, with_submission=False)
+            submission = isinstance(request, QueueEnable)
+            print_status(connection, options, submission=submission, scheduling=not submission)
     return 0
 
 
-def print_status(connection: Connection, options: argparse.Namespace, *, with_submission: bool) -> None:
-    names = (
-        [options.queue]
-        if options.queue
-        else connection.call("job-manager.queue-list", None, QueueNames).queues
-    )
-    for name in names or [None]:
-        status = connection.call("job-manager.queue-status", QueueName(name), QueueStatus)
-        if with_submission:
-            _say(
-                name,
-                "Job submission is " + ("enabled" if status.enable else "disabled"),
-                status.disable_reason,
-            )
-        _say(name, "Scheduling is " + ("started" if status.start else "stopped"), status.stop_reason)
+def statuses(connection: Connection, names: list[str]) -> dict[str | None, QueueStatus]:
+    """Of the named queues, or else of all. None is the one queue of an instance with no named ones."""
+    names = names or connection.call("job-manager.queue-list", None, QueueNames).queues
+    return {
+        name: connection.call("job-manager.queue-status", QueueName(name), QueueStatus)
+        for name in names or [None]
+    }
+
+
+def print_status(
+    connection: Connection, options: argparse.Namespace, *, submission: bool, scheduling: bool
+) -> None:
+    for name, status in statuses(connection, [options.queue] if options.queue else []).items():
+        if submission:
+            _say(name, f"Job submission is {submission_word(status)}", status.disable_reason)
+        if scheduling:
+            _say(name, f"Scheduling is {scheduling_word(status)}", status.stop_reason)
     if options.verbose:
         counts = connection.call("job-manager.alloc-query", None, AllocQuery)
         print(f"{counts.queue_length} alloc requests queued")
         print(f"{counts.alloc_pending} alloc requests pending to scheduler")
         print(f"{counts.running} running jobs")
+
+
+def submission_word(status: QueueStatus) -> str:
+    return "enabled" if status.enable else "disabled"
+
+
+def scheduling_word(status: QueueStatus) -> str:
+    return "started" if status.start else "stopped"
 
 
 def _say(queue: str | None, state: str, reason: str | None) -> None:
