@@ -31,3 +31,13 @@ def submit_and_hear(instance, script, *options):
         os.mkfifo(said)
     jobid = instance("submit", *options, "sh", "-c", script)
     return jobid, said.read_text().split()
+
+
+def tree_of(size):
+    """The options for a binary tree of brokers n0, n1 and so on, each with two cores."""
+    hosts = f"n[0-{size - 1}]"
+    return (
+        *(f"-s{size}", f"--test-hosts={hosts}", "-Stbon.topo=kary:2", "--test-exit-mode=leader"),
+        *("-Slog-stderr-level=0", "--conf=resource.noverify=true"),
+        f'--conf=resource.config=[{{"hosts":"{hosts}","cores":"0-1"}}]',
+    )
