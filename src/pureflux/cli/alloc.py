@@ -6,7 +6,7 @@ from pureflux.cli import jobid, run
 from pureflux.cli.submission import build, nest, options
 from pureflux.cli.submission.attachment import View, attach
 from pureflux.cli.submission.streams import STDIN, Terminal, occupy_closed_streams
-from pureflux.client import uri
+from pureflux.client import listing, uri
 from pureflux.client.submit import submit
 from pureflux.protocol.connection import Connection
 
@@ -45,7 +45,8 @@ def main(argv: list[str]) -> int:
 
 def _leave_running(connection: Connection, id: int, *, quiet: bool) -> int:
     try:
-        ready = uri.await_posted(connection, id)
+        while not (ready := uri.await_posted(connection, id)) and (retry := _next_attempt(connection, id)):
+            id = retry
     except KeyboardInterrupt:
         Terminal().say(f"flux-alloc: interrupted; job {jobid.show(id)} goes on until you cancel it")
         raise
@@ -56,3 +57,8 @@ def _leave_running(connection: Connection, id: int, *, quiet: bool) -> int:
     if not quiet:
         print(jobid.show(id))
     return 0
+
+
+def _next_attempt(connection: Connection, id: int) -> int | None:
+    ((_, job),) = listing.find_jobs(connection, [id], ["next_attempt"])
+    return job.next_attempt if job else None
