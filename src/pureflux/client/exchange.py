@@ -29,6 +29,10 @@ class Exchange:
         self._waiting[matchtag] = on_response
         return matchtag
 
+    def notify(self, topic: str, payload: object, *, nodeid: int = NODEID_ANY) -> None:
+        """Send a request that gets no response."""
+        self._connection.notify(topic, payload, nodeid=nodeid)
+
     def watch_log(
         self, jobid: int, path: str, on_event: Callable[[eventlog.Event], None], on_end: Callable[[], None]
     ) -> None:

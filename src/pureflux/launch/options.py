@@ -15,7 +15,7 @@ from pureflux.platform.spawning import LIMITS, UNLIMITED
 
 _KNOWN: Final = (
     *("cpu-affinity", "env-expand", "exit-on-error", "exit-timeout", "gpu-affinity", "input", "nosetpgrp"),
-    *("oom", "output", "per-resource", "pmi", "rlimit", "signal", "taskmap", "verbose"),
+    *("oom", "output", "per-resource", "pmi", "pty", "rlimit", "signal", "taskmap", "verbose"),
 )
 _OFF: Final = ("off", "none")
 _DEFAULT_EXIT_TIMEOUT: Final = 30.0
@@ -48,6 +48,16 @@ class TaskOrder(Struct, frozen=True):
     hostfile: str | None = None
 
 
+class Terminals(Struct, frozen=True):
+    """The pty option."""
+
+    #: Masks of tasks, of which -1 is all.
+    ranks: int = 0
+    captured: int = 0
+    #: Whether clients attach to that of task 0.
+    interactive: bool = False
+
+
 class Options:
     """Raises FormatError for a bad value."""
 
@@ -71,6 +81,7 @@ class Options:
         self.limits = _limits(values.mapping(options.get("rlimit", {}), ("rlimit",)))
         self.expanded_variables = _variables(values.mapping(options.get("env-expand", {}), ("env-expand",)))
         self.task_order = self._task_order(options)
+        self.terminals = self._terminals(options)
 
         oom = self._section(options, ("oom",), ("adjust",))
         self.oom_adjustment: int | None = None
@@ -125,6 +136,19 @@ class Options:
         kind = _choice(given, (*path, "type"), ("file", "kvs", "term"))
         file = _path(given, path) if kind == "file" else ""
         return Stream(kind, file, _switch(given, (*path, "label")), by_line)
+
+    def _terminals(self, options: Mapping[str, Any]) -> Terminals:
+        if options.get("pty", 0) == 0:
+            return Terminals()
+        given = self._section(options, ("pty",), ("ranks", "capture", "interactive"), may_be_switch=True)
+        interactive = _switch(given, ("pty", "interactive"))
+        chosen = str(given.get("ranks", 0 if interactive else "all"))
+        try:
+            ranks = -1 if chosen == "all" else idset.decode(chosen)
+        except FormatError as error:
+            values.refuse(("pty", "ranks"), error)
+        captured = -_switch(given, ("pty", "capture")) if "capture" in given else ~int(interactive)
+        return Terminals(ranks | interactive, captured, interactive)
 
     def _task_order(self, options: Mapping[str, Any]) -> TaskOrder:
         if "taskmap" not in options:

@@ -21,6 +21,7 @@ from pureflux.launch.plan import Planner, Severity
 from pureflux.launch.pmi_sockets import PmiSockets
 from pureflux.launch.starter import LaunchError, Setup, Starter, Task
 from pureflux.platform.processes import Process, send_signal
+from pureflux.protocol import terminal
 
 #: How long a job that is being ended waits for a spawn in progress, which may never return.
 _SPAWN_PATIENCE_SECONDS: Final = 0.5
@@ -62,6 +63,7 @@ class Shell:
         self._failure_code: int | None = None
         self._ending_signal = 0
         self._timers: list[asyncio.TimerHandle] = []
+        self._warning: asyncio.TimerHandle | None = None
         self._sweeper: asyncio.Task[None] | None = None
         self._closing = False
         self._awaiting_others = False
@@ -81,6 +83,9 @@ class Shell:
                 self._pmi.release(order.keys)
             case _ if self._starting:
                 self._early_orders.append(order)
+            case wire.Expire() if self._setup and not self._ending_signal:
+                self._expiration = order.expiration
+                self._set_warning_signal(self._setup)
             case wire.Feed():
                 self._feed(order)
             case wire.Started() if self._setup:
@@ -258,14 +263,20 @@ class Shell:
             self._say(*note)
         service = f"{wire.SHELL_SERVICE}{self._id}"
         context_of_init = {"service": service, "leader-rank": nodes[0].rank, "size": len(nodes)}
+        if options.terminals.interactive:
+            rank = nodes[setup.plan.placements[0].nodeid].rank
+            context_of_init["terminal"] = {"service": terminal.service_of(self._id), "rank": rank}
         self._post(wire.EXEC_EVENTLOG, "shell.init", context_of_init, "init")
         return log
 
     def _set_warning_signal(self, setup: Setup) -> None:
+        if self._warning:
+            self._warning.cancel()
         if setup.options.warning_signal and self._expiration:
             signum, timeleft = setup.options.warning_signal
             delay = max(self._expiration - timeleft - time.time(), 0)
-            self._after(delay, lambda: self._warn_of_limit(signum))
+            self._warning = self._host.loop.call_later(delay, self._warn_of_limit, signum)
+            self._timers.append(self._warning)
 
     def _warn_of_limit(self, signum: int) -> None:
         name = f"signal {signum}"

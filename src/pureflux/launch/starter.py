@@ -196,14 +196,23 @@ class Starter:
         try:
             program = self._planner.program(argv[0], search_path, setup.cwd)
             stdin = self._connect_input(setup, placement, pipes)
-            outlets = self._connect_outputs(setup.options, placement.rank, files, pipes)
+            if on_terminal := bool(setup.options.terminals.ranks >> placement.rank & 1):
+                outlets = [self._connect_terminal(setup.options, placement.rank, files[0], pipes)]
+            else:
+                outlets = self._connect_outputs(setup.options, placement.rank, files, pipes)
             if self.called_off:
                 raise LaunchError("the job was called off")
             stdio = pipes.theirs[0], pipes.theirs[1], pipes.theirs[-1]
             pmi = pipes.add_socket() if setup.options.pmi else None
             passed = (b"PMI_FD", pipes.theirs[-1]) if pmi else None
             command = Command(
-                program, list(map(os.fsencode, argv)), environment, os.fsencode(setup.cwd), stdio, passed
+                program,
+                list(map(os.fsencode, argv)),
+                environment,
+                os.fsencode(setup.cwd),
+                stdio,
+                passed,
+                on_terminal,
             )
             spawned_after = time.monotonic()
             pid = self._host.spawner.spawn(command, task.cpus, setup.plan.conditions)
@@ -225,6 +234,23 @@ class Starter:
         except OSError as error:
             raise LaunchError(f"error opening input file '{path}': {error.strerror}") from None
         return None
+
+    def _connect_terminal(self, options: Options, rank: int, file: File | None, pipes: "_Pipes") -> Outlet:
+        from pureflux.launch.terminal.outlet import TerminalOutlet
+        from pureflux.launch.terminal.session import Session
+        from pureflux.platform.terminals import Pty
+
+        interactive = options.terminals.interactive and rank == 0
+        pty = Pty(echo=interactive)
+        pipes.ours += pty.master, pty.slave
+        pipe = None
+        if options.input_path is None:
+            pipes.ours.append(pipe := pipes.theirs.pop())
+            pipes.theirs.append(os.dup(pty.slave))
+        pipes.theirs.append(os.dup(pty.slave))
+        session = Session(self._host.settings.node.uri, self._order.id, pty) if interactive else None
+        captured = bool(options.terminals.captured >> rank & 1)
+        return TerminalOutlet(pty, pipe, session, rank, file, options.stdout, captured=captured)
 
     def _connect_outputs(self, options: Options, rank: int, files: _Files, pipes: "_Pipes") -> list[Outlet]:
         stdout, stderr = files

@@ -6,12 +6,13 @@ before it runs its program, which is several times slower.
 """
 
 import errno
-import functools
+import fcntl
 import os
 import resource
 import signal
 import stat
 import subprocess
+import termios
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -53,6 +54,8 @@ class Command(Struct, frozen=True, gc=False):
     stdio: tuple[int, int, int]
     #: A variable, and one more descriptor for the task, whose number there the variable will hold.
     passed: tuple[bytes, int] | None = None
+    #: Whether its standard output is a terminal, which is to be its controlling one.
+    on_terminal: bool = False
 
 
 class Conditions(Struct, frozen=True):
@@ -174,7 +177,7 @@ def _bind_thread(cpus: frozenset[int]) -> None:
 
 
 def _start(command: Command, imposed: Conditions | None) -> int:
-    by_vfork = imposed is None and posix_spawn.AVAILABLE
+    by_vfork = imposed is None and not command.on_terminal and posix_spawn.AVAILABLE
     environment, extra = command.environment, None
     if command.passed:
         variable, extra = command.passed
@@ -186,6 +189,13 @@ def _start(command: Command, imposed: Conditions | None) -> int:
         return posix_spawn.spawn(
             command.program, command.argv, environment, command.cwd, command.stdio, extra
         )
+
+    def prepare() -> None:
+        if command.on_terminal:
+            fcntl.ioctl(1, termios.TIOCSCTTY, 0)
+        if imposed:
+            _impose(imposed)
+
     stdin, stdout, stderr = command.stdio
     blocked = signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
@@ -195,7 +205,7 @@ def _start(command: Command, imposed: Conditions | None) -> int:
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
-            preexec_fn=functools.partial(_impose, imposed) if imposed else None,
+            preexec_fn=prepare if imposed or command.on_terminal else None,
             cwd=command.cwd,
             env=dict(entry.partition(b"=")[::2] for entry in environment),
             pass_fds=() if extra is None else (extra,),

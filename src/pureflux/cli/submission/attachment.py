@@ -4,7 +4,8 @@ import contextlib
 import os
 import signal
 import time
-from typing import Any, Final
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final
 
 import msgspec
 from msgspec import Struct
@@ -18,10 +19,14 @@ from pureflux.client.output import JobOutput
 from pureflux.client.records import read_key
 from pureflux.client.stdin import Input, InputForwarder
 from pureflux.client.watch import Interest, Watch, WatchedJob
+from pureflux.formats import stdio
 from pureflux.formats.eventlog import Event
 from pureflux.protocol import jobs
 from pureflux.protocol.connection import Connection
 from pureflux.protocol.message import Message
+
+if TYPE_CHECKING:
+    from pureflux.cli.submission.console import Console
 
 _STATUS_DELAY_SECONDS: Final = 2.0
 #: What a pending job is doing after each event.
@@ -57,18 +62,19 @@ def attach(connection: Connection, jobid: int, view: View) -> int:
     attributes = msgspec.json.decode(read_key(connection, jobid, "jobspec"))["attributes"] or {}
     job = _AttachedJob(jobid, attributes.get("system") or {}, view, exchange, terminal)
     until = view.wait_event or ("clean" if view.show_events else "finish")
-    exec_events = view.show_exec or view.send_stdin
-    watch = Watch(exchange, Interest(until=until, all_events=True, exec_events=exec_events, output=True))
+    watch = Watch(exchange, Interest(until=until, all_events=True, exec_events=True, output=True))
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     with job.signals.installed() if view.send_signals else contextlib.nullcontext():
         if view.show_id:
             terminal.say(f"jobid: {show(jobid)}")
         watch.add([job])
         try:
-            while watch.jobs:
-                if not exchange.turn(PAUSE_SECONDS, job.input.readers()):
+            while watch.jobs or (job.console and job.console.is_open):
+                if not exchange.turn(PAUSE_SECONDS, job.readers()):
                     job.on_pause()
         finally:
+            if job.console:
+                job.console.close()
             terminal.clear_status()
             job.output.release()
             job.source.close()
@@ -89,6 +95,7 @@ class _AttachedJob(WatchedJob):
         self.signals = SignalRelay(jobid, self.warn)
         self.source = Input(STDIN, repeatable=self.retries > 0)
         self.input = self._forwarder()
+        self.console: Console | None = None
         prefix = "" if view.label_io else None
         self.output = JobOutput(terminal.stdout, terminal.stderr, prefix=prefix, hold=not view.unbuffered)
         if view.tail is not None:
@@ -99,6 +106,9 @@ class _AttachedJob(WatchedJob):
 
     def warn(self, text: str) -> None:
         self._terminal.say(f"flux-job: {text}")
+
+    def readers(self) -> dict[int, Callable[[], None]]:
+        return (self.console or self.input).readers()
 
     def on_event(self, event: Event) -> None:
         if self.started or self.outcome.exception:
@@ -120,16 +130,31 @@ class _AttachedJob(WatchedJob):
             self._report(event, f"job.{event.name} {messages.context_text(event)}".rstrip())
 
     def on_exec_event(self, event: Event) -> None:
+        if event.name == "shell.init" and (address := (event.context or {}).get("terminal")):
+            from pureflux.cli.submission.console import Console
+            from pureflux.protocol.terminal import Address
+
+            if self.console:  # that of an earlier attempt
+                self.console.close()
+            self.input.stop()
+            typing = self._view.send_stdin
+            self.console = Console(self._exchange, Address(**address), self._terminal, typing=typing)
+        elif event.name == "shell.start" and self.console:
+            self.console.open()
         self.input.update(event)
         if self._view.show_exec:
             self._report(event, f"exec.{event.name} {messages.context_text(event)}".rstrip())
 
     def on_output(self, event: Event) -> None:
+        context = event.context or {}
+        if self.console and self.console.is_open and event.name == "data" and context["rank"] == "0":
+            self.console.show(stdio.data_of(context))  # captured, and not to be labelled or translated
+            return
         self.output.update(event)
         if event.name == "log":
-            self._report(event, messages.log_text(event.context or {}))
+            self._report(event, messages.log_text(context))
         elif event.name == "redirect" and not self._view.quiet:
-            self._terminal.say(messages.redirect_text(event.context or {}))
+            self._terminal.say(messages.redirect_text(context))
 
     def on_retry(self, next_id: int) -> None:
         if not self._view.quiet:

@@ -1,0 +1,133 @@
+"""The service through which clients use a job's interactive terminal.
+
+It has a connection of its own to this node's broker, so that what is typed never reaches the job's record.
+"""
+
+import asyncio
+import contextlib
+import errno
+from typing import Final
+
+from msgspec import Struct
+
+from pureflux.launch.host import Valve
+from pureflux.launch.terminal.keyboard import Keyboard
+from pureflux.platform.terminals import Pty
+from pureflux.protocol import terminal
+from pureflux.protocol.broker import ServiceName
+from pureflux.protocol.connection import Connection
+from pureflux.protocol.message import NORESPONSE, REQUEST, Message, encode_payload
+
+#: With this much output that no client has shown, the task waits.
+_UNSHOWN_BYTES: Final = 1 << 20
+#: A client that is this far behind another is dropped.
+_HOPELESS_BYTES: Final = 16 << 20
+
+
+class _Viewer(Struct):
+    request: Message
+    unshown: int = 0
+
+
+class Session:
+    """Making one blocks until its service is there."""
+
+    def __init__(self, uri: str, jobid: int, pty: Pty) -> None:
+        self.valve = Valve()
+        self._pty = pty
+        self._name = ServiceName(terminal.service_of(jobid))
+        self._viewers: dict[str, _Viewer] = {}
+        #: What came while no client was attached.
+        self._backlog = bytearray()
+        self._keyboard: Keyboard | None = None
+        self._connection = Connection(uri)
+        self._connection.perform("service.add", self._name)
+
+    def serve(self, keyboard: Keyboard) -> None:
+        self._keyboard = keyboard
+        asyncio.get_running_loop().add_reader(self._connection.fileno(), self._receive)
+        self._handle_inbox()
+
+    def discard(self) -> None:
+        """Close a session that was never served."""
+        self._connection.close()
+
+    def show(self, data: bytes) -> None:
+        if not self._viewers:
+            self._backlog += data
+        for sender, viewer in list(self._viewers.items()):
+            viewer.unshown += len(data)
+            if viewer.unshown < _HOPELESS_BYTES:
+                self._send(viewer.request.response(data))
+            else:
+                self._send(viewer.request.error_response(errno.ENOBUFS, "this client fell too far behind"))
+                del self._viewers[sender]
+        self._set_valve()
+
+    def close(self) -> bytes:
+        """Return the output that no client came for."""
+        self._keyboard = None
+        for viewer in self._viewers.values():
+            self._send(viewer.request.error_response(errno.ENODATA))
+        self._viewers.clear()
+        # The connection closes on the response, by which time the broker has read all that came before.
+        with contextlib.suppress(OSError):
+            self._connection.request("service.remove", self._name)
+        return bytes(self._backlog)
+
+    def _receive(self) -> None:
+        try:
+            self._connection.read()
+        except OSError:
+            self._hang_up()
+        else:
+            self._handle_inbox()
+
+    def _hang_up(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._connection.fileno())
+        self._connection.inbox.clear()
+        self._connection.close()
+
+    def _handle_inbox(self) -> None:
+        while self._connection.inbox:
+            message = self._connection.inbox.popleft()
+            if message.kind != REQUEST:
+                self._hang_up()
+            elif self._keyboard:
+                try:
+                    self._handle(message, self._keyboard)
+                except OSError as error:
+                    if not message.flags & NORESPONSE:
+                        self._send(message.error_response(error.errno or errno.EIO, error.strerror))
+
+    def _handle(self, request: Message, keyboard: Keyboard) -> None:
+        match request.topic.partition(".")[2]:
+            case "attach" if request.streaming:
+                self._viewers[request.sender] = _Viewer(request)
+                self._send(request.response())
+                keyboard.revive()
+                if backlog := bytes(self._backlog):
+                    self._backlog.clear()
+                    self.show(backlog)
+            case "shown" if viewer := self._viewers.get(request.sender):
+                viewer.unshown -= request.decode(terminal.Shown).size
+            case "type":
+                keyboard.type(encode_payload(request.payload), lambda: self._send(request.response()))
+            case "resize":
+                window = request.decode(terminal.Window)
+                self._pty.resize(window.rows, window.columns)
+            case "disconnect":
+                self._viewers.pop(request.sender, None)
+            case _:
+                raise OSError(errno.ENOSYS, f"Unknown service method '{request.topic}'")
+        self._set_valve()
+
+    def _set_valve(self) -> None:
+        unshown = min((viewer.unshown for viewer in self._viewers.values()), default=len(self._backlog))
+        self.valve.set(unshown < _UNSHOWN_BYTES)
+
+    def _send(self, response: Message) -> None:
+        with contextlib.suppress(OSError):  # the broker is gone, and the agent is about to follow
+            self._connection.send(response)
+        if self._connection.inbox:  # a send that had to wait has read too
+            asyncio.get_running_loop().call_soon(self._handle_inbox)
