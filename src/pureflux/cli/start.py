@@ -27,6 +27,11 @@ def main(argv: list[str], prog: str = "flux start") -> int:
     ]
     duration.decode(options.test_exit_timeout)
 
+    if options.test_size is None and "FLUX_JOB_ID" in os.environ:
+        from pureflux.instance import bystanders
+
+        bystanders.step_aside(os.environ)
+
     from pureflux.instance import run
     from pureflux.instance.config_sources import Sources
     from pureflux.instance.plan import Plan

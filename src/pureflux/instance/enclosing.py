@@ -4,7 +4,7 @@ import errno
 import os
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Final, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -17,11 +17,9 @@ from pureflux.graph.subset import Share
 from pureflux.protocol.broker import AttrName, AttrValue
 from pureflux.protocol.connection import Connection
 from pureflux.protocol.jobs import LOOKUP_CURRENT, Lookup, Memo
-from pureflux.protocol.nesting import Node, Subgraph, SubgraphOf
+from pureflux.protocol.nesting import ANSWER_SECONDS, Node, Subgraph, SubgraphOf
 
 T = TypeVar("T")
-
-_ANSWER_SECONDS: Final = 120.0
 
 
 class Enclosing(Struct, frozen=True):
@@ -46,7 +44,7 @@ class Enclosing(Struct, frozen=True):
         if self.task == 0:
             with Connection(self.uri) as parent:
                 memo = Memo(self.jobid, {"uri": uri.as_remote(local_uri)})
-                parent.perform("job-manager.memo", memo, timeout=_ANSWER_SECONDS)
+                parent.perform("job-manager.memo", memo, timeout=ANSWER_SECONDS)
 
 
 def find(environment: Mapping[str, str]) -> Enclosing | None:
@@ -78,7 +76,7 @@ def _ask(
     """`together`: all the job's tasks form one instance. Otherwise this one makes its own, of its share."""
     jobid = fluid.decode(environment["FLUX_JOB_ID"])
     found = parent.call(
-        "job-info.lookup", Lookup(jobid, ["R"], LOOKUP_CURRENT), dict[str, Any], timeout=_ANSWER_SECONDS
+        "job-info.lookup", Lookup(jobid, ["R"], LOOKUP_CURRENT), dict[str, Any], timeout=ANSWER_SECONDS
     )
     given = ResourceSet.decode(found["R"]).rerank()
     theirs = _if_known(parent, "nesting.node", None, Node)
@@ -122,7 +120,7 @@ def _ask(
 def _if_known(parent: Connection, topic: str, payload: object, reply: type[T]) -> T | None:
     """None if there is no such service, method or attribute."""
     try:
-        return parent.call(topic, payload, reply, timeout=_ANSWER_SECONDS)
+        return parent.call(topic, payload, reply, timeout=ANSWER_SECONDS)
     except OSError as error:
         if error.errno not in (errno.ENOSYS, errno.ENOENT):
             raise
@@ -149,7 +147,7 @@ def _shares(parent: Connection, jobid: int, given: ResourceSet, ntasks: int) -> 
     """The tasks of a node divide it."""
     nodeids = [0] * ntasks
     if given.nnodes > 1:
-        taskmap = records.taskmap(parent, jobid, timeout=_ANSWER_SECONDS)
+        taskmap = records.taskmap(parent, jobid, timeout=ANSWER_SECONDS)
         if taskmap is None:
             raise OSError(errno.ENOENT, "its tasks never started")
         nodeids = taskmap.nodeids()

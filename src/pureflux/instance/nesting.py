@@ -1,9 +1,6 @@
 """A broker's part in having instances inside its jobs, and in being one."""
 
-import contextlib
-import os
 import signal
-from collections.abc import Mapping
 from typing import Final
 
 from msgspec.structs import replace
@@ -50,38 +47,16 @@ def enclosed(plan: Plan, environment: dict[str, str]) -> Plan:
     environment.pop("FLUX_ENCLOSING_ID", None)
     if plan.test_hosts or not launchers.in_flux_job(environment):
         return plan
-    from pureflux.instance import enclosing
+    from pureflux.instance import bystanders, enclosing
 
     if (found := enclosing.find(environment)) is None:
         return plan
     environment["FLUX_ENCLOSING_ID"] = found.attributes["jobid"]
     if found.pretend and "PMI_FD" in environment:
-        if environment.get("PMI_SIZE") != "1":
-            _leave_it_to_the_first(plan, environment, found.task)
+        bystanders.hold_back(environment)
         del environment["PMI_FD"]
     config = plan.config
     chosen = config.tbon.interface_hint or any(name.startswith("FLUX_IPADDR_") for name in environment)
     if found.interface_hint and not chosen:
         config = replace(config, tbon=replace(config.tbon, interface_hint=found.interface_hint))
     return replace(plan, enclosing=found, loaded=replace(plan.loaded, config=config))
-
-
-def _leave_it_to_the_first(plan: Plan, environment: Mapping[str, str], task: int) -> None:
-    """One broker plays all of a pretend cluster, so this returns only in the job's first task.
-
-    The others must not exit before it, or the job would end after its exit-timeout. Each becomes a shell,
-    which takes little memory, and waits for the end of a pipe that the first holds open.
-    """
-    from pureflux.instance.bootstrap import pmi
-
-    path = os.path.join(environment["FLUX_JOB_TMPDIR"], ".first-broker")
-    with contextlib.suppress(FileExistsError):
-        os.mkfifo(path, 0o600)
-    pipe = os.open(path, os.O_RDONLY | os.O_NONBLOCK if task else os.O_RDWR)
-    client = pmi.client_for(plan.config, environment)
-    client.barrier()
-    client.finalize()
-    if task:
-        os.set_blocking(pipe, True)
-        os.dup2(pipe, 0)
-        os.execv("/bin/sh", ["sh", "-c", "trap '' HUP INT QUIT TERM USR1 USR2 ALRM; read line; exit 0"])

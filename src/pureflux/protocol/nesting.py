@@ -1,8 +1,13 @@
 """What a broker that is a job's task asks of the enclosing instance. flux-core has neither topic."""
 
+from typing import Final
+
 from msgspec import Struct
 
 from pureflux.formats.resource_set import ResourceSet
+
+#: How long a broker waits for each answer.
+ANSWER_SECONDS: Final = 120.0
 
 
 class Node(Struct, frozen=True):

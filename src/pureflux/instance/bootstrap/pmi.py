@@ -102,13 +102,9 @@ class PmiClient:
         return OSError(errnum, f"{self._name}: PMI {command} failed: {why}")
 
 
-def client_for(config: Config, environment: Mapping[str, str]) -> PmiClient:
-    seconds = duration.decode(config.broker.quorum_timeout)
-    return PmiClient(environment, seconds if 0 < seconds < float("inf") else None)
-
-
 def bootstrap(config: Config, environment: Mapping[str, str]) -> Network:
-    client = client_for(config, environment)
+    seconds = duration.decode(config.broker.quorum_timeout)
+    client = PmiClient(environment, seconds if 0 < seconds < float("inf") else None)
     topology = common.topology_for(config.tbon, client.size)
     found = Network(client.rank, topology, {client.rank: hostname()}, "simple")
     _exchange(client, found, config, environment)
