@@ -1,9 +1,11 @@
 """flux exec, and the subprocess server behind it."""
 
 import errno
+import fcntl
 import os
 import random
 import select
+import shutil
 import signal
 import subprocess
 
@@ -123,3 +125,16 @@ def test_output_waits_for_its_reader_and_input_beyond_the_credit_is_refused(inst
     with open(f"/proc/{instance.attribute('broker.pid')}/io") as counters:
         assert int(counters.readline().split()[1]) < 100 << 20
     assert not (instance.folder / "over").exists()
+
+
+def test_a_spawn_that_hangs_holds_up_nothing_else(instance):
+    program = shutil.copy("/bin/echo", instance.folder)
+    client = instance.connect()
+    with open(program, "rb") as leased:  # until it is closed, nobody else can open the file
+        fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        stuck = [client.request("rexec.exec", order(program)) for _ in range(10)]
+        assert instance("exec", "echo", "alive") == "alive"
+        client.read()
+        assert not client.inbox
+    assert all(client.receive(tag, timeout=30).result(rexec.Report).pid for tag in stuck)

@@ -53,7 +53,7 @@ def main(argv: list[str]) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
-    if not command:
+    if not command or not command[0]:
         parser.error("give a command")
     if options.waitable and not options.bg:
         parser.error("--waitable can only be used with --bg")
@@ -83,7 +83,10 @@ def _order(command: list[str], options: argparse.Namespace) -> rexec.Exec:
         except UnicodeEncodeError:
             _say(f"flux-exec: warning: leaving out the variable {name}, which is not UTF-8")
             del environment[name]
-    folder = None if options.dir == "none" else os.path.abspath(options.dir or ".")
+    try:
+        folder = None if options.dir == "none" else os.path.abspath(options.dir or ".")
+    except FileNotFoundError:
+        raise CommandError("the current folder no longer exists; name one with --dir") from None
     foreground = rexec.STDOUT | rexec.STDERR | rexec.WRITE_CREDIT
     flags = rexec.WAITABLE if options.waitable else 0 if options.bg else foreground
     return rexec.Exec(rexec.Command.plain(command, environment, folder, options.label), flags)

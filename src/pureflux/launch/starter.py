@@ -248,7 +248,8 @@ class Starter:
             pipes.ours.append(pipe := pipes.theirs.pop())
             pipes.theirs.append(os.dup(pty.slave))
         pipes.theirs.append(os.dup(pty.slave))
-        session = Session(self._host.settings.node.uri, self._order.id, pty) if interactive else None
+        if session := Session(self._host.settings.node.uri, self._order.id, pty) if interactive else None:
+            pipes.on_failure = session.discard
         captured = bool(options.terminals.captured >> rank & 1)
         return TerminalOutlet(pty, pipe, session, rank, file, options.stdout, captured=captured)
 
@@ -267,11 +268,12 @@ class Starter:
 class _Pipes:
     """The descriptors made for one task."""
 
-    __slots__ = ("ours", "theirs")
+    __slots__ = ("on_failure", "ours", "theirs")
 
     def __init__(self) -> None:
         self.ours: list[int] = []
         self.theirs: list[int] = []
+        self.on_failure: Callable[[], None] | None = None
 
     def add(self, *, task_reads: bool = False) -> int:
         """Make a pipe, and return our end."""
@@ -289,6 +291,8 @@ class _Pipes:
     def close(self) -> None:
         for descriptor in self.theirs + self.ours:
             os.close(descriptor)
+        if self.ours and self.on_failure:
+            self.on_failure()
 
 
 def _start_failure(setup: Setup, task: Placement, program: str, error: OSError) -> LaunchError:
