@@ -83,6 +83,19 @@ def test_every_attempt_gets_the_same_input(instance, feed):
     assert [(instance.folder / name).read_text() == data for name in ("got2", "got3")] == [True, True]
 
 
+def test_input_that_cannot_be_kept_ends_the_retries(instance):
+    script = (
+        "ulimit -f 8; head -c 1000000 /dev/zero | flux run --rlimit=-fsize --retry=9 sh -c 'wc -c; false'"
+    )
+    with subprocess.Popen(script, shell=True, cwd=instance.folder, env=instance.env, **PIPES) as process:
+        assert process.stdout.readline() == "1000000\n"
+        assert "stdin could not be kept" in process.stderr.read()
+
+
+def test_attempts_do_not_share_a_labelled_line(instance):
+    assert instance.run("run", "-l", "--retry=1", "sh", "-c", "printf a; false").stdout == "0: a\n0: a"
+
+
 def test_signals_reach_the_current_attempt_and_sigterm_ends_the_job(instance):
     script = COUNT + "[ $n = 1 ] && exit 1; trap 'echo usr1' USR1; echo ready; while :; do sleep 0.05; done"
     with instance.popen("run", "--retry=50", "sh", "-c", script, **PIPES) as process:

@@ -40,6 +40,11 @@ class Destination:
         for label in list(self._held):
             self.write(b"", label, hold=False)
 
+    def end_line(self, prefix: bytes) -> None:
+        """Finish the last line, if it is unfinished and has a label with this prefix."""
+        if self._open_line and self._open_line.startswith(prefix):
+            self._write_lines(b"\n", self._open_line)
+
     def _write_lines(self, data: bytes, label: bytes) -> None:
         if not data:
             return
@@ -88,6 +93,12 @@ class JobOutput:
             self._end_tail()
         for destination in self._destinations.values():
             destination.release()
+
+    def end_lines(self) -> None:
+        """What follows is from other tasks with the same ranks, and must not continue a labelled line."""
+        if self._prefix is not None:
+            for destination in self._destinations.values():
+                destination.end_line(self._prefix.encode())
 
     def _end_tail(self) -> None:
         tail, self._tail = self._tail, None

@@ -1,5 +1,6 @@
 """Forwards a file descriptor to the standard input of a job's tasks."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -31,6 +32,8 @@ class Input:
         #: What was read from a source that cannot be rewound.
         self._copy: BinaryIO | None = None
         self._ended = False
+        #: Why the copy is incomplete, if it is.
+        self.lost: str | None = None
 
     def read(self) -> bytes:
         if self._copy and self.descriptor != self._source:
@@ -40,7 +43,7 @@ class Input:
             raise BlockingIOError
         data = os.read(self._source, _CHUNK_BYTES)
         self._ended = not data
-        if self.repeatable and self._start is None:
+        if self.repeatable and self._start is None and not self.lost:
             self._keep(data)
         return data
 
@@ -53,14 +56,18 @@ class Input:
 
     def close(self) -> None:
         if self._copy:
-            self._copy.close()
+            with contextlib.suppress(OSError):  # it would flush what did not fit
+                self._copy.close()
 
     def _keep(self, data: bytes) -> None:
         import tempfile
 
-        self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115
-        self._copy.write(data)
-        self._copy.flush()
+        try:
+            self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115
+            self._copy.write(data)
+            self._copy.flush()
+        except OSError as error:
+            self.lost = f"stdin could not be kept in $TMPDIR for another attempt: {error.strerror}"
 
 
 class InputForwarder:

@@ -157,12 +157,16 @@ class _AttachedJob(WatchedJob):
             self._terminal.say(messages.redirect_text(context))
 
     def on_retry(self, next_id: int) -> None:
+        self.output.end_lines()
         if not self._view.quiet:
             self.warn(messages.retry_text(self, next_id))
         self.signals.on_retry()
         self.input.stop()
-        self.source.rewind()
-        self.input = self._forwarder()
+        if self.source.lost:
+            self.signals.cancel(self.source.lost)
+        else:
+            self.source.rewind()
+            self.input = self._forwarder()
         self._asked_about_queue = self._view.quiet
 
     def on_pause(self) -> None:

@@ -108,6 +108,8 @@ class _Job(WatchedJob):
     def on_retry(self, next_id: int) -> None:
         self._monitor.running -= self._running
         self._running = False
+        if self._output:
+            self._output.end_lines()
         if self._monitor.display.verbose or self._monitor.display.output:
             self._say(messages.retry_text(self, next_id))
 

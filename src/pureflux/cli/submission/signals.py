@@ -41,7 +41,7 @@ class SignalRelay:
     def on_retry(self) -> None:
         """A job that was asked to end must not go on as another attempt."""
         if self._ended_by:
-            self._cancel(f"interrupted by {signal.Signals(self._ended_by).name}")
+            self.cancel(f"interrupted by {signal.Signals(self._ended_by).name}")
 
     def _forward(self, signum: int, _frame: object) -> None:
         if signum in _ENDING:
@@ -50,13 +50,13 @@ class SignalRelay:
             send(self._jobid, signum)
         except OSError as error:
             if signum in _ENDING:
-                self._cancel(f"interrupted by {signal.Signals(signum).name}")
+                self.cancel(f"interrupted by {signal.Signals(signum).name}")
             else:
                 self._say(f"kill: {error.strerror}")
 
     def _interrupt(self, _signum: int, _frame: object) -> None:
         if time.monotonic() < self._confirm_until:
-            self._cancel("interrupted by ctrl-C")
+            self.cancel("interrupted by ctrl-C")
         else:
             self._confirm_until = time.monotonic() + _CONFIRM_SECONDS
             self._say(f"one more ctrl-C within {_CONFIRM_SECONDS:.0f}s to cancel or ctrl-Z to detach")
@@ -68,7 +68,7 @@ class SignalRelay:
         signal.raise_signal(signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, self._suspend)
 
-    def _cancel(self, note: str) -> None:
+    def cancel(self, note: str) -> None:
         try:
             cancel(self._jobid, note)
         except OSError as error:
