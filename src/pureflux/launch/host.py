@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pureflux.launch.scratch import Tmpdirs
 from pureflux.launch.wire import TMPDIR_VARIABLE, AgentSettings, Report, tmpdir_prefix
 from pureflux.launch.workers import Workers
+from pureflux.platform.readers import Readers
 from pureflux.platform.reaper import Reaper
 from pureflux.platform.spawning import Spawner
 from pureflux.platform.tracking import Tracker
@@ -39,6 +40,7 @@ class Host:
         self.report = report
         self.valve = Valve()
         self.loop = asyncio.get_running_loop()
+        self.readers = Readers(self.loop)
         self.reaper = Reaper(self.loop)
         self.spawner = Spawner(settings.descriptors)
         self.tracker = Tracker(TMPDIR_VARIABLE, tmpdir_prefix(settings.node.rundir), only_jobs=True)

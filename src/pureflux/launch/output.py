@@ -212,7 +212,7 @@ class Outlet:
         """Pass on the task's output as it comes."""
         if self.is_open and not self._watched:
             self._watched = True
-            self._host.loop.add_reader(self._descriptor, self._read)
+            self._host.readers.add(self._descriptor, self._read)
 
     def _read(self) -> None:
         try:
@@ -225,13 +225,13 @@ class Outlet:
         self._pass_on(self._chunker.feed(data))
         valve = (self._file or self._log).valve
         if not valve.is_open:
-            self._host.loop.remove_reader(self._descriptor)
+            self._host.readers.remove(self._descriptor)
             self._watched = False
             valve.when_open(self.watch)
 
     def _close(self) -> None:
         if self._watched:
-            self._host.loop.remove_reader(self._descriptor)
+            self._host.readers.remove(self._descriptor)
         os.close(self._descriptor)
         self._descriptor = -1
         self._pass_on(self._chunker.rest(), eof=True)

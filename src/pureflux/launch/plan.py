@@ -44,8 +44,9 @@ class Note(NamedTuple):
 class TaskPlan(Struct, frozen=True):
     placement: Placement
     cpus: frozenset[int] | None
-    #: None unsets one.
-    variables: dict[str, str | None]
+    #: The variables that the shell sets or unsets for it, and the NAME=value of those that it sets.
+    names: tuple[str, ...]
+    assignments: list[bytes]
 
 
 class Plan:
@@ -74,10 +75,9 @@ class Plan:
         self.tasks: list[TaskPlan] = []
         if own:
             bindings = self._bind_cpus(own, options, settings), self._bind_gpus(own, options, settings)
-            self.tasks = [
-                TaskPlan(task, cpus, self._variables(jobspec, options, task, settings) | gpu_variables)
-                for task, cpus, gpu_variables in zip(own, *bindings, strict=True)
-            ]
+            for task, cpus, gpu_variables in zip(own, *bindings, strict=True):
+                variables = self._variables(jobspec, options, task, settings) | gpu_variables
+                self.tasks.append(TaskPlan(task, cpus, tuple(variables), _assignments(variables)))
 
     def _place(self, jobspec: Jobspec, options: Options, resources: ResourceSet, cwd: str) -> list[Placement]:
         for entry, task in enumerate(jobspec.tasks):
@@ -162,7 +162,7 @@ class Planner:
         self._options_vary = any(path[:3] == ("attributes", "system", "shell") for path in template.paths)
         self._options: Options | None = None
         self._plans: dict[bytes, Plan] = {}
-        self._environments: dict[tuple[int, tuple[str, ...]], list[bytes]] = {}
+        self._environments: dict[tuple[int, tuple[str, ...], tuple[str, ...]], list[bytes]] = {}
         self._last_search = ("", "", ""), 0.0, b""
         #: The variables whose values may differ between the jobs.
         self.varying = [str(path[-1]) for path in template.paths if path[-2] == "environment"]
@@ -176,14 +176,15 @@ class Planner:
             self._last_search = wanted, now, found
         return found
 
-    def environment(self, entry: int, own: dict[str, str | None]) -> list[bytes]:
-        """The template's environment for an entry of `tasks`, with a task's own values in its place."""
-        key = entry, tuple(own)
+    def environment(self, task: TaskPlan, own: dict[str, str | None]) -> list[bytes]:
+        """The template's environment, with the values of this job and then of the shell in its place."""
+        entry = task.placement.entry
+        key = entry, task.names, tuple(own)
         if (shared := self._environments.get(key)) is None:
             jobspec = self.template.jobspec
-            variables = jobspec.environment | jobspec.tasks[entry].environment | dict.fromkeys(own)
-            shared = self._environments[key] = _assignments(variables)
-        return shared + _assignments(own)
+            variables = jobspec.environment | jobspec.tasks[entry].environment
+            shared = self._environments[key] = _assignments(variables | dict.fromkeys((*task.names, *own)))
+        return shared + _assignments(own) + task.assignments
 
     def options(self, jobspec: Jobspec) -> Options:
         options = self._options

@@ -1,6 +1,6 @@
 """Connects a shell's tasks to its PMI server, which is made only if one of them speaks."""
 
-import asyncio
+import functools
 import socket
 from collections.abc import Callable, Mapping
 from typing import Final
@@ -8,9 +8,8 @@ from typing import Final
 from pureflux.formats.taskmap import TaskMap
 from pureflux.launch import pmi
 from pureflux.launch.plan import Plan
+from pureflux.platform.readers import Readers
 
-#: A task that ends sooner, as the shortest do, never costs the loop a watch. No MPI starts as fast.
-_UNWATCHED_SECONDS: Final = 0.02
 _READ_BYTES: Final = 1 << 14
 _AT_ONCE: Final = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
@@ -20,23 +19,21 @@ class PmiSockets:
 
     def __init__(
         self,
-        loop: asyncio.AbstractEventLoop,
+        readers: Readers,
         jobid: int,
         plan: Plan,
         on_effect: Callable[[pmi.Exchange | pmi.Abort], None],
     ) -> None:
-        self._loop = loop
+        self._readers = readers
         self._jobid = jobid
         self._plan = plan
         self._on_effect = on_effect
         self._server: pmi.Server | None = None
         self._sockets: dict[int, socket.SocketType] = {}
-        self._watched: set[int] = set()
-        self._timer: asyncio.TimerHandle | None = None
 
     def add_task(self, rank: int, connection: socket.SocketType) -> None:
         self._sockets[rank] = connection
-        self._timer = self._timer or self._loop.call_later(_UNWATCHED_SECONDS, self._watch)
+        self._readers.add(connection.fileno(), functools.partial(self._read, rank))
 
     def task_exited(self, rank: int) -> None:
         if rank in self._sockets:
@@ -49,16 +46,8 @@ class PmiSockets:
                 self._send(reply)
 
     def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
         for rank in list(self._sockets):
             self._close(rank)
-
-    def _watch(self) -> None:
-        self._timer = None
-        for rank in self._sockets.keys() - self._watched:
-            self._watched.add(rank)
-            self._loop.add_reader(self._sockets[rank].fileno(), self._read, rank)
 
     def _read(self, rank: int) -> None:
         try:
@@ -93,6 +82,5 @@ class PmiSockets:
 
     def _close(self, rank: int) -> None:
         if connection := self._sockets.pop(rank, None):
-            if rank in self._watched:
-                self._loop.remove_reader(connection.fileno())
+            self._readers.remove(connection.fileno())
             connection.close()

@@ -96,7 +96,9 @@ class Relay:
         for report in wire.decode_reports(request.payload):
             if (shell := self._shells.get(report.id)) is None:
                 continue
-            if type(report) is wire.Spawned:
+            if type(report) is wire.Append and report.id not in self._spans:
+                self._report(report)  # most are these
+            elif type(report) is wire.Spawned:
                 shell.pids = report.pids
             else:
                 self._shell_said(report)

@@ -190,7 +190,9 @@ class Shell:
         if task.stdin is not None:
             self._input.add_task(task.placement.rank, task.stdin)
         if task.pmi and self._setup:
-            self._pmi = self._pmi or PmiSockets(self._host.loop, self._id, self._setup.plan, self._pmi_asked)
+            self._pmi = self._pmi or PmiSockets(
+                self._host.readers, self._id, self._setup.plan, self._pmi_asked
+            )
             self._pmi.add_task(task.placement.rank, task.pmi)
         for outlet in task.outlets:
             outlet.attach(self._host, log)

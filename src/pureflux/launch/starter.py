@@ -176,7 +176,8 @@ class Starter:
         }
         for name, text in setup.options.expanded_variables.items():
             own[name] = setup.tags.render(text, task.placement)
-        own.update(task.variables)
+        for name in own.keys() & task.names:
+            del own[name]
         own.update(of_job)
         if (folder := own["TMPDIR"]) and not _make_usable(os.path.join(setup.cwd, folder)):
             own["TMPDIR"] = self._tmpdir
@@ -189,7 +190,7 @@ class Starter:
         placement = task.placement
         argv = [setup.tags.render(word, placement) for word in setup.jobspec.tasks[placement.entry].command]
         variables = self._own_variables(setup, task, of_job)
-        environment = self._planner.environment(placement.entry, variables)
+        environment = self._planner.environment(task, variables)
         if (search_path := variables["PATH"]) is None:
             search_path = f"{_DEFAULT_PATH}:{self._host.settings.scripts}"
         pipes = _Pipes()
