@@ -20,7 +20,7 @@ def machine(*vendors):
 
 def cpus(option, ntasks, cores=0b1111):
     tasks = [Placement(rank, 0, 0, rank, cores, 0) for rank in range(ntasks)]
-    found = binding.cpus_of(tasks, Options({"cpu-affinity": option}).cpu_affinity, machine())
+    found = binding.cpus_of(tasks, Options({"cpu-affinity": option}).cpu_affinity, machine(), {})
     return [each and sorted(each) for each in found]
 
 

@@ -41,6 +41,14 @@ def test_each_task_runs_under_its_own_broker(tree):
         assert lines == [f"{task}: {uris[rank]}" for task, rank in enumerate(ranks)]
 
 
+def test_a_task_alone_on_its_node_gets_only_its_own_slot(start):
+    pretend = start("--cluster=node=2/[core=2;gpu=2]")
+    printed = pretend(
+        "run", "-l", "-N2", "-n3", "-g1", "-ogpu-affinity=per-task", "printenv", "CUDA_VISIBLE_DEVICES"
+    )
+    assert sorted(printed.splitlines()) == ["0: 0", "1: 1", "2: 0"]
+
+
 def test_rank_0_hears_as_much_of_a_wide_job_as_of_a_narrow_one(tree):
     def reports_of(*options):
         before = tree.connect().call("job-relay.stats-get", None, dict)["reports"]

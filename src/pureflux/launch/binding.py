@@ -1,6 +1,6 @@
 """The CPUs and the GPU variables of each task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pureflux.formats import idset
 from pureflux.formats.errors import FormatError
@@ -9,7 +9,9 @@ from pureflux.launch.config import NodeConfig
 from pureflux.launch.options import Affinity
 
 
-def cpus_of(tasks: Sequence[Placement], affinity: Affinity, node: NodeConfig) -> list[frozenset[int] | None]:
+def cpus_of(
+    tasks: Sequence[Placement], affinity: Affinity, node: NodeConfig, slots: Mapping[int, int]
+) -> list[frozenset[int] | None]:
     """The OS CPUs of each task, or None for one that is not bound."""
     core_cpus = node.core_cpus
     if affinity.mode == "off" or core_cpus is None:
@@ -18,7 +20,7 @@ def cpus_of(tasks: Sequence[Placement], affinity: Affinity, node: NodeConfig) ->
         ours = idset.from_ids(cpu for cpus in core_cpus for cpu in cpus)
         masks = _mapped(tasks, affinity, ours, "cpu-affinity", "CPUs")
         return [frozenset(idset.ids(mask)) for mask in masks]
-    masks = _shared_out([(task.nodeid, task.cores) for task in tasks], affinity)
+    masks = _shared_out([(task.nodeid, task.cores) for task in tasks], affinity, slots)
     if max(masks) >> len(core_cpus):
         return [None] * len(tasks)  # the configuration has promised more than there is, unverified
     sets = {
@@ -27,12 +29,14 @@ def cpus_of(tasks: Sequence[Placement], affinity: Affinity, node: NodeConfig) ->
     return [sets[mask] or None for mask in masks]
 
 
-def gpus_of(tasks: Sequence[Placement], affinity: Affinity, node: NodeConfig) -> list[int]:
+def gpus_of(
+    tasks: Sequence[Placement], affinity: Affinity, node: NodeConfig, slots: Mapping[int, int]
+) -> list[int]:
     """The logical GPUs of each task."""
     if affinity.mode == "map":
         ours = None if node.gpus is None else (1 << len(node.gpus)) - 1
         return _mapped(tasks, affinity, ours, "gpu-affinity", "GPUs")
-    masks = _shared_out([(task.nodeid, task.gpus) for task in tasks], affinity)
+    masks = _shared_out([(task.nodeid, task.gpus) for task in tasks], affinity, slots)
     if node.gpus and max(masks) >> len(node.gpus):
         raise FormatError(
             f"R names GPU {max(masks).bit_length() - 1}, but the node has {len(node.gpus)} GPUs"
@@ -73,15 +77,19 @@ def _mapped(
     return [affinity.masks[task.localid % len(affinity.masks)] for task in tasks]
 
 
-def _shared_out(pools: list[tuple[int, int]], affinity: Affinity) -> list[int]:
-    """Each task's ids, given its node and the ids that it may use. Tasks with the same pool divide it."""
+def _shared_out(pools: list[tuple[int, int]], affinity: Affinity, slots: Mapping[int, int]) -> list[int]:
+    """Each task's ids, given its node and the ids that it may use.
+
+    Tasks with the same pool divide it, into no fewer shares than their node has in `slots`.
+    """
     masks = [mask for _, mask in pools]
     if affinity.mode != "per-task":
         return masks
     sharers: dict[tuple[int, int], list[int]] = {}
     for rank, pool in enumerate(pools):
         sharers.setdefault(pool, []).append(rank)
-    for (_, mask), ranks in sharers.items():
+    for (nodeid, mask), ranks in sharers.items():
+        shares = max(len(ranks), slots.get(nodeid, 0))
         for index, rank in enumerate(ranks):
-            masks[rank] = idset.portion(mask, index, len(ranks), at_least_one=True)
+            masks[rank] = idset.portion(mask, index, shares, at_least_one=True)
     return masks

@@ -2,13 +2,14 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Final, NamedTuple
 
 from msgspec import Struct
 
-from pureflux.formats import idset, layout
+from pureflux.formats import idset, layout, slotmap
 from pureflux.formats.errors import FormatError, shown
 from pureflux.formats.jobspec import Jobspec
 from pureflux.formats.layout import Placement
@@ -72,6 +73,7 @@ class Plan:
             self.notes.clear()  # the leader says what holds for the whole job
         self.conditions = spawning.Conditions(self._limits(options, settings), options.oom_adjustment)
         own = [task for task in self.placements if part is None or task.nodeid == part.nodeid]
+        self._slots = _slots_by_node(jobspec, options, resources)
         self.tasks: list[TaskPlan] = []
         if own:
             bindings = self._bind_cpus(own, options, settings), self._bind_gpus(own, options, settings)
@@ -113,7 +115,7 @@ class Plan:
         self, tasks: list[Placement], options: Options, settings: AgentSettings
     ) -> Sequence[frozenset[int] | None]:
         affinity = options.cpu_affinity
-        sets = binding.cpus_of(tasks, affinity, settings.node)
+        sets = binding.cpus_of(tasks, affinity, settings.node, self._slots)
         if affinity.verbose:
             for task, cpus in zip(tasks, sets, strict=True):
                 shown_cpus = idset.encode(idset.from_ids(cpus)) if cpus else "unbound"
@@ -128,7 +130,7 @@ class Plan:
         affinity = options.gpu_affinity
         if affinity.mode == "off":
             return [{}] * len(tasks)
-        masks = binding.gpus_of(tasks, affinity, settings.node)
+        masks = binding.gpus_of(tasks, affinity, settings.node, self._slots)
         if affinity.verbose:
             for task, mask in zip(tasks, masks, strict=True):
                 text = f"gpu-affinity: task {task.rank}: gpus: {idset.encode(mask) or 'none'}"
@@ -201,6 +203,16 @@ class Planner:
         if options.task_order.hostfile is None and len(plan.placements) <= _CACHED_TASKS:
             self._plans[R] = plan
         return plan
+
+
+def _slots_by_node(jobspec: Jobspec, options: Options, resources: ResourceSet) -> Counter[int]:
+    """Counted only where it matters: `-N2 -n3` gets four slots, and the lone task's share is still one."""
+    by_task = "per-task" in (options.cpu_affinity.mode, options.gpu_affinity.mode)
+    if not by_task or not jobspec.tasks[0].total or "per-resource" in jobspec.shell_options:
+        return Counter()
+    slots = slotmap.slots(jobspec, resources)
+    one_kind = len({slot.label for slot in slots}) == 1
+    return Counter(part.nodeid for slot in slots for part in slot.parts if one_kind)
 
 
 def _assignments(variables: dict[str, str | None]) -> list[bytes]:

@@ -63,7 +63,7 @@ class TerminalOutlet(Outlet):
     def watch(self) -> None:
         if self._descriptor >= 0 and not self._watched:
             self._watched = True
-            self._host.loop.add_reader(self._descriptor, self._read)
+            self._host.readers.add(self._descriptor, self._read)
 
     def drain(self) -> None:
         if self._descriptor < 0:
@@ -81,7 +81,7 @@ class TerminalOutlet(Outlet):
         self._take()
         for place in (self._file or self._log) if self._captured else None, self._session:
             if place and not place.valve.is_open:
-                self._host.loop.remove_reader(self._descriptor)
+                self._host.readers.remove(self._descriptor)
                 self._watched = False
                 place.valve.when_open(self.watch)
                 return
