@@ -121,10 +121,15 @@ async def _load_leader(
     stack.push_async_callback(execution.stop)
     await execution.start()
 
-    stack.callback(Inventory(router, kvs, definition).close)
+    inventory = Inventory(router, kvs, definition)
+    stack.callback(inventory.close)
     scheduler = Scheduler(router)
     stack.callback(scheduler.close)
     await scheduler.start()
+    if plan.inherited:
+        from pureflux.instance.expiration import ExpirationFollower
+
+        stack.callback(ExpirationFollower(router, plan.inherited, inventory, manager.updates).close)
     stack.push_async_callback(manager.wind_down, node.kill_timeout + _WIND_DOWN_MARGIN_SECONDS)
 
     ingest = Ingest(router, records, manager.admission)

@@ -53,7 +53,7 @@ class JobManager:
         finder = Finder(machine, records)
         self._host = PluginHost(router, machine, finder, journal, self._plugins)
         self._waits = Waits(machine)
-        self._reaping = Reaping(journal, self._waits)
+        self._reaping = Reaping(journal, self._waits, finder)
         self.queues = Queues(machine, journal, self._waits)
         self.admission = Admission(records, self._plugins, self.queues)
         self._sched = SchedLink(endpoint, machine, records, self._waits.check)
@@ -61,7 +61,9 @@ class JobManager:
         self._scripts = Scripts(router, endpoint, machine, self.settings)
         purging = Purging(machine, records, kvs, self.tally, self._reaping.forget)
         control = Control(machine, records, self._exec)
-        updates = Updates(endpoint, machine, records, self.admission, self._exec, self.settings)
+        self.updates = updates = Updates(
+            endpoint, machine, records, self.admission, self._exec, self.settings
+        )
         endpoint.serve(self, self._sched, self._exec, self.queues, self._reaping, purging, control, updates)
         self.configure(settings)
         endpoint.spawn(purging.keep_limits(self.settings))

@@ -28,6 +28,7 @@ _QUEUE: Final = "attributes.system.queue"
 #: Nothing that decides what the tasks are, since they are started from what the user signed.
 _ANY_TIME: Final = (_DURATION, "attributes.system.job.name", "attributes.system.retry")
 _WHILE_PENDING: Final = (*_ANY_TIME, _QUEUE, "attributes.system.bank", "attributes.system.project")
+_ROUNDING_SECONDS: Final = 0.01
 
 
 class Updates:
@@ -68,9 +69,21 @@ class Updates:
             raise OSError(errno.EAGAIN, "the job has changed meanwhile; try again")
         self._machine.update(job, time.time(), updates)
         if expiration is not None:
-            self._machine.note(job, time.time(), "resource-update", {"expiration": expiration})
-            self._exec.change_expiration(job, expiration)
+            self._expire_at(job, expiration)
         await self._records.journal.synced()
+
+    def instance_ends_at(self, end: float) -> None:
+        """Move the limits of the running jobs that the instance's own decides. 0 is never."""
+        for job in list(self._machine.running.values()):
+            if job.state is State.RUN and job.R is not None:
+                own = _own_expiration(job, job.jobspec.template.jobspec.duration)
+                expiration = min(filter(None, (own, end)), default=0.0)
+                if abs(expiration - job.R.expiration) > _ROUNDING_SECONDS:
+                    self._expire_at(job, expiration)
+
+    def _expire_at(self, job: Job, expiration: float) -> None:
+        self._machine.note(job, time.time(), "resource-update", {"expiration": expiration})
+        self._exec.change_expiration(job, expiration)
 
     def _completed(self, job: Job, updates: Context) -> Context:
         if job.state >= State.CLEANUP:
@@ -93,8 +106,7 @@ class Updates:
 
     async def _new_expiration(self, job: Job, duration: float) -> float:
         """The scheduler decides what no limit comes to, since the instance may have one."""
-        started = job.R.starttime if job.R is not None and job.R.starttime else job.t_run or 0
-        expiration = started + duration if 0 < duration < math.inf else 0.0
+        expiration = _own_expiration(job, duration)
         if 0 < expiration <= time.time():
             raise OSError(errno.EINVAL, "the job has run for longer than that already; cancel it instead")
         try:
@@ -105,3 +117,8 @@ class Updates:
                 raise
             return expiration
         return float(reply.get("expiration", expiration))
+
+
+def _own_expiration(job: Job, duration: float) -> float:
+    started = job.R.starttime if job.R is not None and job.R.starttime else job.t_run or 0
+    return started + duration if 0 < duration < math.inf else 0.0

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Final
 
 from pureflux.broker.endpoint import method
+from pureflux.jobs.finder import Finder
 from pureflux.jobs.job import Job
 from pureflux.jobs.machine import Machine
 from pureflux.protocol import jobs
@@ -51,7 +52,8 @@ class Waits:
 class Reaping:
     """Keeps the result of each waitable job until it has been waited for, once."""
 
-    def __init__(self, journal: Journal, waits: Waits) -> None:
+    def __init__(self, journal: Journal, waits: Waits, finder: Finder) -> None:
+        self._finder = finder
         self._journal = journal
         self._waits = waits
         saved = sorted(
@@ -82,7 +84,8 @@ class Reaping:
             if (jobid := next(iter(self._unreaped), None)) is None:
                 raise OSError(errno.ECHILD, "there are no more waitable jobs")
         else:
-            jobid = payload.id
+            outcome = self._finder.outcome(payload.id)
+            jobid = outcome.first_attempt if outcome else payload.id
             await self._waits.until(lambda: jobid not in self._active)
             if jobid not in self._unreaped:
                 raise OSError(errno.ECHILD, "invalid job id, or job may be inactive and not waitable")

@@ -21,6 +21,7 @@ from pureflux.launch.mock import Mock, read_mock
 from pureflux.launch.relay import Relay
 from pureflux.protocol.execution import ExecHello, JobException, Signal, StartRequest, StartResponse
 from pureflux.protocol.message import Empty, Message
+from pureflux.protocol.sched import Expiration
 from pureflux.store.records import JobRecords
 
 _NAME: Final = "job-exec"
@@ -39,6 +40,7 @@ class _Job:
         "feeds",
         "id",
         "launched",
+        "limit",
         "lost",
         "request",
         "resources",
@@ -55,6 +57,7 @@ class _Job:
         #: The mask of the lost ranks that no exception has named yet.
         self.lost = 0
         self.ending = False
+        self.limit: asyncio.TimerHandle | None = None
         self.timers: list[asyncio.TimerHandle] = []
         #: The requests for standard input that wait for the tasks, by serial number.
         self.feeds: dict[int, Message] = {}
@@ -119,6 +122,13 @@ class ExecService:
     def exception_raised(self, event: Message, payload: JobException) -> None:
         if payload.severity == 0 and (job := self._jobs.get(payload.id)):
             self._terminate(job, signal.SIGTERM)
+
+    @on_event("job-expiration")
+    def expiration_changed(self, event: Message, payload: Expiration) -> None:
+        if (job := self._jobs.get(payload.id)) and not job.ending:
+            self._set_limit(job, payload.expiration)
+            if job.launched:
+                self._relay.obey(wire.Expire(job.id, payload.expiration))
 
     @on_event("shell-")
     def signal_sent(self, event: Message, payload: Signal) -> None:
@@ -193,7 +203,7 @@ class ExecService:
         self._post(job, "starting")
         self._respond(job, "start", {})
         if resources.expiration:
-            job.timers.append(self._loop.call_later(resources.expiration - time.time(), self._expire, job))
+            self._set_limit(job, resources.expiration)
         if mock:
             self._run_mock(job, mock, limited=bool(resources.expiration))
         else:
@@ -209,6 +219,13 @@ class ExecService:
             self._finish(job, mock.status)
         elif seconds < math.inf:
             job.timers.append(self._loop.call_later(seconds, self._finish, job, mock.status))
+
+    def _set_limit(self, job: _Job, expiration: float) -> None:
+        if job.limit:
+            job.limit.cancel()
+        if expiration:
+            job.limit = self._loop.call_later(expiration - time.time(), self._expire, job)
+            job.timers.append(job.limit)
 
     def _expire(self, job: _Job) -> None:
         if not job.ending:

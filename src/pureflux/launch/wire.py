@@ -111,6 +111,13 @@ class Terminate(_Item, frozen=True):
     signum: int
 
 
+class Expire(_Item, frozen=True):
+    """The job's new time limit. 0 is never."""
+
+    id: int
+    expiration: float
+
+
 class Feed(_Item, frozen=True):
     """Standard input. `Fed` answers it, unless the job finishes first."""
 
@@ -172,7 +179,7 @@ class Drained(_Item, frozen=True):
 
 
 _AmongShells = Started | Exited | Barrier | Output | Credit | Drained
-JobOrder = Kill | Terminate | Feed | _AmongShells
+JobOrder = Kill | Terminate | Expire | Feed | _AmongShells
 Order = Define | Forget | Start | JobOrder
 
 

@@ -16,6 +16,8 @@ class Acquisition(Struct, frozen=True, omit_defaults=True):
     down: str | None = None
     property_add: dict[str, str] | None = field(name="property-add", default=None)
     property_remove: dict[str, str] | None = field(name="property-remove", default=None)
+    #: When the instance ends now. 0 is never.
+    expiration: float | None = None
 
 
 class Usage(Struct, frozen=True):

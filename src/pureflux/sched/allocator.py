@@ -26,6 +26,9 @@ class Allocator:
     def expiration(self) -> float:
         return self._resources.expiration
 
+    def change_expiration(self, expiration: float) -> None:
+        self._resources = self._resources.replace(expiration=expiration)
+
     def check_duration(self, duration: float, now: float) -> None:
         """Refuse a new job whose time limit lies past the end of the instance."""
         left = self._time_left(now)

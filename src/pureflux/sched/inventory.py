@@ -1,11 +1,13 @@
 """The resource service: it knows which nodes can be used, and lends them to one scheduler (RFC 28)."""
 
+import contextlib
 import errno
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pureflux.broker.endpoint import Endpoint, method
 from pureflux.broker.log import Level
@@ -70,6 +72,15 @@ class Inventory:
         self._membership.watchers.remove(self._membership_changed)
         self._end_acquisition(errno.ENOSYS, "resource is shutting down")
         self._endpoint.close()
+
+    def change_expiration(self, expiration: float) -> None:
+        resources = self._definition.resources.replace(expiration=expiration)
+        self._definition = replace(self._definition, resources=resources)
+        self._tell_scheduler(Acquisition(expiration=expiration))
+        # With a full disk, which the store reports, the new limit must hold all the same.
+        with contextlib.suppress(OSError):
+            self._store_inventory()
+            self._post("resource-update", {"expiration": expiration})
 
     @method("resource.acquire", manual=True)
     def acquire(self, request: Message) -> None:

@@ -137,6 +137,8 @@ class Scheduler:
                 allocator.up = (allocator.up | idset.decode(change.up or "")) & ~idset.decode(
                     change.down or ""
                 )
+                if change.expiration is not None:
+                    allocator.change_expiration(change.expiration)
                 if change.property_add or change.property_remove:
                     allocator.change_properties(_masks(change.property_add), _masks(change.property_remove))
                     self._admit_again()
