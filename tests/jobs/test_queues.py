@@ -134,7 +134,10 @@ def test_a_running_jobs_expiration_follows_its_duration(site):
             "[queues.new]\npolicy.limts.duration = '1h'",
             "site.toml: queues.new.policy: unknown key 'limts'; did you mean 'limits'",
         ),
-        ("[queues.new]\npolicy.limits.duration = 'long'", r"site.toml: queues.*limits: duration: .*'long'"),
+        (
+            "[queues.new]\npolicy.limits.duration = 'long'",
+            r"site.toml: queues.new.policy.limits.duration: .*'long'",
+        ),
         ("[queues.new]\nrequires = 'small'", r"site.toml: queues.*requires: Expected `array`"),
         ("[queues.new", r"site.toml: .*line \d+"),
         ("[queues.new]\n[[job-manager.plugins]]\nload = 'missing'", "cannot load the plugin missing"),

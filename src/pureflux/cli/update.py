@@ -12,7 +12,7 @@ from pureflux.cli.job_arguments import JobArgument
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.text import printable
 from pureflux.client.jobinfo import JobInfo
-from pureflux.client.listing import find_jobs
+from pureflux.client.listing import find_jobs, job_constraint, list_jobs
 from pureflux.formats import duration
 from pureflux.formats.errors import shown
 from pureflux.protocol.connection import Connection
@@ -20,6 +20,7 @@ from pureflux.protocol.jobs import Update
 
 _SYSTEM: Final = "attributes.system."
 _DURATION: Final = _SYSTEM + "duration"
+_ATTRIBUTES: Final = ("duration", "expiration", "t_run", "first_attempt", "next_attempt")
 _NAMES: Final = tuple(_SYSTEM + key for key in ("job.name", "queue", "bank", "project"))
 
 
@@ -85,10 +86,12 @@ def _present_duration(given: JobArgument) -> float:
 
 def _latest_attempt(id: int) -> JobInfo:
     with Connection() as connection:
-        while True:
-            job = dict(find_jobs(connection, [id], ("duration", "expiration", "t_run", "next_attempt")))[id]
-            if job is None:
-                raise CommandError("unknown job id")
+        while job := dict(find_jobs(connection, [id], _ATTRIBUTES))[id]:
             if job.next_attempt is None:
                 return job
             id = job.next_attempt
+        # The earlier attempts may have been purged.
+        for job in list_jobs(connection, _ATTRIBUTES, job_constraint(statuses=["active"])):
+            if job.first_attempt == id:
+                return job
+    raise CommandError("unknown job id")

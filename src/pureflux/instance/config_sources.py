@@ -50,6 +50,7 @@ def combine(parts: list[tuple[str, Table]]) -> Loaded:
         try:
             values.check_json(part)
             _check_keys(part, Config, ())
+            _check_queue_names(part.get("queues"))
         except FormatError as error:
             raise FormatError(f"{source}: {error}") from None
         table = _merged(table, part)
@@ -111,6 +112,12 @@ def _check_keys(value: object, kind: Any, path: values.Path) -> None:
         values.allow_keys(value, path, fields)
         for key, item in value.items():
             _check_keys(item, fields[key], (*path, key))
+
+
+def _check_queue_names(queues: object) -> None:
+    for name in queues if isinstance(queues, dict) else ():
+        if not re.fullmatch(r"[\w.+-]{1,128}", name):
+            values.refuse(("queues", name), "is no name for a queue; use up to 128 letters, digits and _.+-")
 
 
 def _merged(old: Table, new: Table) -> Table:

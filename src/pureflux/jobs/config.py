@@ -1,6 +1,5 @@
 """The sections of the configuration that are the job manager's: policy and queues (RFC 33), and its own."""
 
-import re
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -8,7 +7,7 @@ from msgspec import Meta, Struct
 
 from pureflux.formats import duration
 from pureflux.formats.constraint import check_property_name
-from pureflux.formats.errors import shown, suggestion
+from pureflux.formats.errors import suggestion
 
 S = TypeVar("S", bound=Struct)
 
@@ -134,11 +133,6 @@ class Settings(Struct, frozen=True):
     manager: Manager = Manager()
 
     def __post_init__(self) -> None:
-        for name in self.queues:
-            if not re.fullmatch(r"[\w.+-]{1,128}", name):
-                raise ValueError(
-                    f"queues: {shown(name)} is no name for a queue; use letters, digits and _.+-"
-                )
         default = self.policy.jobspec.defaults.system.queue
         if default is not None and default not in self.queues:
             hint = suggestion(default, self.queues) if self.queues else "add a table [queues.NAME]"

@@ -37,7 +37,10 @@ class Queues:
         return [name for name in self._statuses if name is not None]
 
     def check_removable(self, staying: Iterable[str]) -> None:
-        for name in set(self.names) - set(staying):
+        staying = set(staying)
+        if staying and not self._statuses.get(None, _OPEN).start and self._waits.active_in(None):
+            raise OSError(errno.EBUSY, "naming queues would release the stopped queue's jobs; start it first")
+        for name in set(self.names) - staying:
             if count := self._waits.active_in(name):
                 raise OSError(
                     errno.EBUSY, f"queue {name} cannot be removed while it has jobs: {count} are active"

@@ -71,9 +71,9 @@ def switch(request: QueueEnable | QueueStart, options: argparse.Namespace) -> in
 def statuses(connection: Connection, names: list[str]) -> dict[str | None, QueueStatus]:
     """Of the named queues, or else of all. None is the one queue of an instance with no named ones."""
     names = names or connection.call("job-manager.queue-list", None, QueueNames).queues
+    wanted: list[str | None] = [*names] or [None]
     return {
-        name: connection.call("job-manager.queue-status", QueueName(name), QueueStatus)
-        for name in names or [None]
+        name: connection.call("job-manager.queue-status", QueueName(name), QueueStatus) for name in wanted
     }
 
 
