@@ -63,7 +63,10 @@ def connect(address: Address) -> socket.socket:
     command = address.command()
     with theirs:
         ssh = subprocess.Popen(
-            [*_PAST_INTERRUPTS, *command], stdin=theirs, stdout=theirs, stderr=subprocess.PIPE
+            [*_PAST_INTERRUPTS, *command],
+            stdin=theirs.fileno(),
+            stdout=theirs.fileno(),
+            stderr=subprocess.PIPE,
         )
     complaints: list[bytes] = []
     reaper = threading.Thread(target=lambda: complaints.append(ssh.communicate()[1]), daemon=True)

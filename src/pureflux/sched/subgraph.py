@@ -16,7 +16,7 @@ def subgraph(graph: Graph, allocation: Allocation) -> ResourceSet:
         for tree, alike in graph.insides.items()
         for rank in idset.ids(nodes & alike)
     }
-    outside = allocation.outside and _part(graph.outside, allocation.outside)
+    outside = _part(graph.outside, allocation.outside) if allocation.outside else None
     return subset.extract(graph, sorted(parts.items()), outside)
 
 
