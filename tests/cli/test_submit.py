@@ -136,3 +136,8 @@ def test_progress_is_drawn_only_on_a_terminal(instance):
     assert last_line.startswith("PD:0 R:0 CD:2 F:1 ")
     assert "100.0%" in last_line
     assert "job/s" in last_line
+
+
+def test_a_sweep_without_end_is_refused(instance):
+    assert "the limit is 16777216" in instance.refused("submit", "--cc=0-99999999999", "true")
+    assert instance("jobs", "-an") == ""

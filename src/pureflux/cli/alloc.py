@@ -5,8 +5,8 @@ import os
 from pureflux.cli import jobid, run
 from pureflux.cli.submission import build, nest, options
 from pureflux.cli.submission.attachment import View, attach
-from pureflux.cli.submission.streams import STDIN, Terminal, occupy_closed_streams
-from pureflux.client import listing, uri
+from pureflux.cli.submission.streams import STDIN, Terminal
+from pureflux.client import uri
 from pureflux.client.submit import submit
 from pureflux.protocol.connection import Connection
 
@@ -16,7 +16,6 @@ example: flux alloc -N2 -t 1h"""
 
 
 def main(argv: list[str]) -> int:
-    occupy_closed_streams()
     parser = nest.parser("flux alloc", DESCRIPTION, "[COMMAND [ARGUMENT...]]")
     parser.add_argument(
         "--bg", action="store_true", help="print the job's ID once the instance is ready, and exit"
@@ -45,8 +44,7 @@ def main(argv: list[str]) -> int:
 
 def _leave_running(connection: Connection, id: int, *, quiet: bool) -> int:
     try:
-        while not (ready := uri.await_posted(connection, id)) and (retry := _next_attempt(connection, id)):
-            id = retry
+        ready = uri.await_posted(connection, id)
     except KeyboardInterrupt:
         Terminal().say(f"flux-alloc: interrupted; job {jobid.show(id)} goes on until you cancel it")
         raise
@@ -57,8 +55,3 @@ def _leave_running(connection: Connection, id: int, *, quiet: bool) -> int:
     if not quiet:
         print(jobid.show(id))
     return 0
-
-
-def _next_attempt(connection: Connection, id: int) -> int | None:
-    ((_, job),) = listing.find_jobs(connection, [id], ["next_attempt"])
-    return job.next_attempt if job else None

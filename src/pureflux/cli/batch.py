@@ -7,7 +7,7 @@ from argparse import Namespace
 from pureflux.cli import jobid
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.submission import build, nest, options
-from pureflux.cli.submission.streams import Terminal, occupy_closed_streams
+from pureflux.cli.submission.streams import Terminal
 from pureflux.client import files
 from pureflux.client.submit import submit
 from pureflux.formats import directives
@@ -24,7 +24,6 @@ example: flux batch -N4 -t 2h campaign.sh"""
 
 
 def main(argv: list[str]) -> int:
-    occupy_closed_streams()
     parser = nest.parser("flux batch", DESCRIPTION, "[SCRIPT [ARGUMENT...]]")
     parser.add_argument("--wrap", action="store_true", help="run the arguments, or stdin, with /bin/sh")
     given = options.parse(parser, argv)

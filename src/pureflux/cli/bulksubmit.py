@@ -8,7 +8,7 @@ from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.submission import inputs, options
 from pureflux.cli.submission.campaign import Campaign
 from pureflux.cli.submission.fields import METHODS, Copy, Fields, Method
-from pureflux.cli.submission.streams import Terminal, as_line, occupy_closed_streams
+from pureflux.cli.submission.streams import Terminal, as_line
 from pureflux.cli.submission.sweep import copy_ids
 from pureflux.formats.errors import FormatError, shown
 from pureflux.protocol.connection import Connection
@@ -36,7 +36,6 @@ _LETTERS: Final = {
 
 
 def main(argv: list[str]) -> int:
-    occupy_closed_streams()
     given = options.parse(_parser(), argv)
     methods = {**METHODS, **dict(map(_definition, given.define or ()))}
     command, lists = inputs.split_arguments(given.command, given.sep)

@@ -61,7 +61,6 @@ def main(argv: list[str]) -> int:
         parser.error("--attach takes one process ID or label, and none of --bg, --label and --dir")
     if options.bg and options.jobid:
         parser.error("--bg cannot be used with --jobid")
-    streams.occupy_closed_streams()
     order = _attachment(command[0]) if options.attach else _order(command, options)
     with Connection() as connection:
         hosts = Hosts(connection)

@@ -94,8 +94,6 @@ def _hosts_of(source: str, fallback: bool) -> list[str]:
     if source == "local":
         source, fallback = os.environ.get("FLUX_JOB_ID") or "instance", False
     if source in ("stdin", "-"):
-        if not sys.stdin:
-            raise CommandError("standard input is closed; name a source")
         text = re.sub("#.*", "", sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape"))
         return [host for word in text.split() for host in hostlist.expand(word)]
     if source == "instance":

@@ -1,5 +1,6 @@
 """The entry point: runs one command, and turns its failure into one line."""
 
+import io
 import os
 import signal
 import sys
@@ -68,7 +69,21 @@ def _ascend(levels: float) -> None:
         levels -= 1
 
 
+def _prepare_streams() -> None:
+    """Put the null device on each closed stream, whose number the next socket or file would take."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    # Reading a closed input is an error, so that it is not taken for an empty value.
+    sys.stdin = sys.stdin or os.fdopen(os.open(os.devnull, os.O_WRONLY))
+    sys.stdout = sys.stdout or os.fdopen(1, "w")
+    sys.stderr = sys.stderr or os.fdopen(2, "w")
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # one job's name must not cost a whole listing
+
+
 def main() -> int:
+    _prepare_streams()
     argv = sys.argv[1:]
     levels = 0.0
     while argv and argv[0] in _LEVELS_UP:
@@ -77,8 +92,7 @@ def main() -> int:
         if levels and argv:
             _ascend(levels)
         status = run(argv)
-        if sys.stdout:
-            sys.stdout.flush()
+        sys.stdout.flush()
     except BrokenPipeError:
         # The reader has left. Without this, Python would report the unwritten rest as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from pureflux.cli.submission import build, options, signals
 from pureflux.cli.submission.attachment import View, attach
-from pureflux.cli.submission.streams import Terminal, occupy_closed_streams
+from pureflux.cli.submission.streams import Terminal
 from pureflux.client.submit import Terms, submit
 from pureflux.formats.jobspec import Jobspec
 from pureflux.protocol.connection import Connection
@@ -17,7 +17,6 @@ example: flux run -n4 -c2 -t 30m ./simulate input.dat"""
 
 
 def main(argv: list[str]) -> int:
-    occupy_closed_streams()
     given = options.parse(options.job_parser("flux run", DESCRIPTION), argv)
     terms = options.terms(given.urgency, given.flags)
     jobspec, warnings = build.build(given)

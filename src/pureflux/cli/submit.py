@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pureflux.cli.submission import options
 from pureflux.cli.submission.campaign import Campaign
 from pureflux.cli.submission.fields import Copy, Fields
-from pureflux.cli.submission.streams import Terminal, occupy_closed_streams
+from pureflux.cli.submission.streams import Terminal
 from pureflux.cli.submission.sweep import Planner, Refusal, copy_ids
 from pureflux.formats.sweep import Variant
 from pureflux.protocol.connection import Connection
@@ -17,7 +17,6 @@ example: flux submit --cc=1-1000 --wait --output=out.{cc} ./simulate --seed={cc}
 
 
 def main(argv: list[str]) -> int:
-    occupy_closed_streams()
     parser = options.job_parser("flux submit", DESCRIPTION)
     options.add_sweep_options(parser)
     given = options.parse(parser, argv)

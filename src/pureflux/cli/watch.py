@@ -9,7 +9,7 @@ from pureflux.cli.jobs import DEFAULT_COUNT, past_time, with_values_attached
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.submission.logs import Log
 from pureflux.cli.submission.monitor import Display, Monitor, progress_bar
-from pureflux.cli.submission.streams import PAUSE_SECONDS, STDOUT, Terminal, occupy_closed_streams
+from pureflux.cli.submission.streams import PAUSE_SECONDS, STDOUT, Terminal
 from pureflux.client import listing
 from pureflux.client.exchange import Exchange
 from pureflux.client.jobinfo import JobInfo
@@ -25,7 +25,6 @@ _ATTRIBUTES: Final = ("t_submit", "first_attempt")
 
 
 def main(argv: list[str]) -> int:
-    occupy_closed_streams()
     given = _parse(argv)
     terminal = Terminal(STDOUT)
     with Connection() as connection:

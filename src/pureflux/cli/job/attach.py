@@ -6,7 +6,6 @@ from typing import Final
 from pureflux.cli import jobid
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.submission.attachment import View, attach
-from pureflux.cli.submission.streams import occupy_closed_streams
 from pureflux.formats import idset
 from pureflux.protocol.connection import Connection
 
@@ -20,7 +19,6 @@ _DEFAULT_TAIL_LINES: Final = 10
 
 
 def main(argv: list[str]) -> int:
-    occupy_closed_streams()
     # The number is optional, and so only counts after an equals sign.
     given = _parser().parse_args(
         [f"--tail={_DEFAULT_TAIL_LINES}" if word == "--tail" else word for word in argv]

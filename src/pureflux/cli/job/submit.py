@@ -3,7 +3,7 @@
 from pureflux.cli.jobid import show
 from pureflux.cli.parsing import Parser
 from pureflux.cli.submission import options
-from pureflux.cli.submission.streams import Terminal, occupy_closed_streams
+from pureflux.cli.submission.streams import Terminal
 from pureflux.client import files
 from pureflux.client.submit import submit
 from pureflux.protocol.connection import Connection
@@ -14,7 +14,6 @@ example: flux submit --dry-run hostname | flux job submit"""
 
 
 def main(argv: list[str]) -> int:
-    occupy_closed_streams()
     parser = Parser("flux job submit", DESCRIPTION, usage_status=1)
     add = parser.add_argument
     add("jobspec", nargs="?", default=files.STDIN, help="a JSON or YAML file (default: standard input)")

@@ -22,13 +22,7 @@ def main(argv: list[str]) -> int:
         key, equals, text = pair.partition("=")
         if not equals:
             raise CommandError(f"put: {pair!r} has no value; write key=value")
-        value = _standard_input() if options.raw and text == "-" else os.fsencode(text)
+        value = sys.stdin.buffer.read() if options.raw and text == "-" else os.fsencode(text)
         operations.append(put(key, value, append=options.append))
     commit(open_kvs(options), options, operations, NO_MERGE * options.no_merge | SYNC * options.sync)
     return 0
-
-
-def _standard_input() -> bytes:
-    if not sys.stdin:
-        raise CommandError("put: standard input is closed")
-    return sys.stdin.buffer.read()

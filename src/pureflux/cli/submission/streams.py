@@ -1,4 +1,4 @@
-"""The command's own standard streams, which may be closed, non-blocking or shared with a status line."""
+"""The command's own standard streams, which may be non-blocking, or shared with a status line."""
 
 import contextlib
 import functools
@@ -18,13 +18,6 @@ STDERR: Final = 2
 PAUSE_SECONDS: Final = 0.2
 
 _ERASE_LINE: Final = b"\r\x1b[K"
-
-
-def occupy_closed_streams() -> None:
-    """Call this before opening anything, which would otherwise take the number of a closed stream."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= STDERR:
-        pass
-    os.close(descriptor)
 
 
 def write_all(descriptor: int, data: bytes) -> None:

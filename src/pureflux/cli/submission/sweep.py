@@ -19,6 +19,7 @@ from pureflux.formats.values import Path
 #: Small enough that the first jobs start, and the broker answers others, while the rest are on their way.
 BATCH_JOBS: Final = 2000
 BATCH_CHARACTERS: Final = 4 << 20
+MAX_COPIES: Final = 1 << 24
 
 _CACHED_PLANS: Final = 64
 _CWD: Final = ("attributes", "system", "cwd")
@@ -64,6 +65,8 @@ def copy_ids(cc: str | None, bcc: str | None) -> Iterable[int | None]:
     try:
         if not (ranges := idset.decode_ranges(text)):
             raise FormatError("it names no id; write a set such as 1-10")
+        if (count := sum(ids.stop - ids.start for ids in ranges)) > MAX_COPIES:
+            raise FormatError(f"it names {count} ids, and the limit is {MAX_COPIES}; submit fewer at a time")
     except FormatError as error:
         raise FormatError(f"{'--bcc' if cc is None else '--cc'}: {error}") from None
     return itertools.chain.from_iterable(ranges)
