@@ -93,9 +93,20 @@ def test_the_first_id_reaches_the_current_attempt(instance):
     instance("job", "wait-event", second, "start")
     assert instance("pgrep", f"{first}..{first}") == second
     instance("update", first, "duration=+1m")
-    instance("job", "purge", "-f", first)
+    assert instance.refused("job", "purge", "-f", first).endswith("while a later attempt is active")
+    instance("submit", "--wait", "true")
+    assert instance("job", "purge", "--num-limit=0").startswith("use --force to purge 1 of")
+    assert instance("job", "purge", "-f", "--num-limit=0") == "purged 1 inactive jobs, 1 remaining"
+    assert 600 < int(instance("job", "timeleft", first)) <= 660
     instance("update", first, "duration=+1m")
     canceled = instance.run("cancel", first)
     assert (canceled.returncode, canceled.stdout, canceled.stderr) == (0, "", "")
     assert instance.refused("job", "wait", second) == "flux-job: Fatal exception type=cancel"
-    assert instance("jobs", "-ano", "{result} {duration}") == "CANCELED 720.0"
+    assert instance("jobs", "-no", "{result} {duration}", second) == "CANCELED 720.0"
+
+
+def test_the_first_id_reaches_the_instance_of_the_current_attempt(instance):
+    script = "mkdir tried 2>/dev/null && exit 1; exec flux start sleep 300"
+    first = instance("submit", "--retry=1", "sh", "-c", script)
+    assert instance("uri", "--wait", first) == instance("uri", first)
+    assert instance("proxy", first, "flux", "getattr", "instance-level") == "1"

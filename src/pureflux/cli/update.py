@@ -11,8 +11,7 @@ import msgspec
 from pureflux.cli.job_arguments import JobArgument
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.text import printable
-from pureflux.client.jobinfo import JobInfo
-from pureflux.client.listing import find_jobs, job_constraint, list_jobs
+from pureflux.client.listing import latest_attempt
 from pureflux.formats import duration
 from pureflux.formats.errors import shown
 from pureflux.protocol.connection import Connection
@@ -20,7 +19,7 @@ from pureflux.protocol.jobs import Update
 
 _SYSTEM: Final = "attributes.system."
 _DURATION: Final = _SYSTEM + "duration"
-_ATTRIBUTES: Final = ("duration", "expiration", "t_run", "first_attempt", "next_attempt")
+_ATTRIBUTES: Final = ("duration", "expiration", "t_run")
 _NAMES: Final = tuple(_SYSTEM + key for key in ("job.name", "queue", "bank", "project"))
 
 
@@ -80,18 +79,8 @@ def _duration(text: str, given: JobArgument) -> float:
 
 def _present_duration(given: JobArgument) -> float:
     """A running job with no limit of its own may have the instance's."""
-    job = _latest_attempt(given.id)
-    return job.duration or (job.expiration - job.t_run if job.expiration else 0.0)
-
-
-def _latest_attempt(id: int) -> JobInfo:
     with Connection() as connection:
-        while job := dict(find_jobs(connection, [id], _ATTRIBUTES))[id]:
-            if job.next_attempt is None:
-                return job
-            id = job.next_attempt
-        # The earlier attempts may have been purged.
-        for job in list_jobs(connection, _ATTRIBUTES, job_constraint(statuses=["active"])):
-            if job.first_attempt == id:
-                return job
-    raise CommandError("unknown job id")
+        job = latest_attempt(connection, given.id, _ATTRIBUTES)
+    if job is None:
+        raise CommandError("unknown job id")
+    return job.duration or (job.expiration - job.t_run if job.expiration else 0.0)

@@ -124,6 +124,14 @@ def find_jobs(
         yield ids[index], None if response.number == errno.ENOENT else response.result(_Found).job
 
 
+def latest_attempt(connection: Connection, id: int, attributes: Iterable[str] = ()) -> JobInfo | None:
+    """The job itself, unless it was tried again."""
+    wanted = [*attributes, "next_attempt"]
+    while (job := dict(find_jobs(connection, [id], wanted))[id]) and job.next_attempt:
+        id = job.next_attempt
+    return job
+
+
 def count_jobs(connection: Connection, queues: Sequence[str] = ()) -> JobCounts:
     """Count every user's jobs, in the given queues or else in all."""
     whole = connection.call("job-list.job-stats", None, _Counts)

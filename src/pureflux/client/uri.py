@@ -69,10 +69,11 @@ def parent_of(uri: str) -> tuple[str, str] | None:
 
 
 def posted_uri(connection: Connection, id: int, name: str, *, wait: bool) -> str:
-    """The URI that a running job has posted as a memo. `name` is the job in messages."""
+    """The URI that a job's running attempt has posted as a memo. `name` is the job in messages."""
     uri = None
     try:
-        past = eventlog.decode(records.read_key(connection, id, "eventlog").encode())
+        while retry := next(filter(None, map(_retry_in, past := _past_events(connection, id))), None):
+            id = retry
     except FileNotFoundError:
         raise OSError(errno.ENOENT, f"jobid {name} not found") from None
     names = {event.name for event in past}
@@ -88,8 +89,23 @@ def posted_uri(connection: Connection, id: int, name: str, *, wait: bool) -> str
 
 
 def await_posted(connection: Connection, id: int) -> str | None:
-    """None if the job ends without having posted a URI."""
-    return next(filter(None, map(_uri_in, records.watch_events(connection, id))), None)
+    """None if the job's last attempt ends without having posted a URI."""
+    attempt: int | None = id
+    while attempt:
+        events, attempt = records.watch_events(connection, attempt), None
+        for event in events:
+            if uri := _uri_in(event):
+                return uri
+            attempt = attempt or _retry_in(event)
+    return None
+
+
+def _retry_in(event: eventlog.Event) -> int | None:
+    return event.context["id"] if event.name == "retry" and event.context else None
+
+
+def _past_events(connection: Connection, id: int) -> list[eventlog.Event]:
+    return eventlog.decode(records.read_key(connection, id, "eventlog").encode())
 
 
 def _uri_in(event: eventlog.Event) -> str | None:

@@ -67,6 +67,8 @@ class Purging:
             await self._records.journal.written()
             if not (summary := self._records.summary(payload.id)):
                 raise OSError(errno.ENOENT, "id not found")
+            if summary.get("first_attempt", payload.id) in self._machine.retries:
+                raise OSError(errno.EINVAL, "cannot purge a job while a later attempt is active")
             if payload.force:
                 await self._remove([Finished(payload.id, summary.get("queue", ""), summary["result"])])
         return await self._records.journal.acknowledge(jobs.Count(1))
@@ -82,12 +84,18 @@ class Purging:
             too_old = 0 if age is None else self._records.count_finished(before=time.time() - age)
             excess = max(too_old, 0 if keep is None else self._tally.results.total() - keep)
             if not force:
-                return excess
+                return len(self._oldest(excess, excess)) if self._machine.retries else excess
             removed, wanted = 0, int(min(excess, most))
-            while oldest := self._records.oldest_finished(min(wanted - removed, _JOBS_PER_COMMIT)):
+            while oldest := self._oldest(min(wanted - removed, _JOBS_PER_COMMIT), excess - removed):
                 await self._remove(oldest)
                 removed += len(oldest)
         return await self._records.journal.acknowledge(removed) if removed else 0
+
+    def _oldest(self, count: int, among: int) -> list[Finished]:
+        """The earlier attempts of an active job stay, since its first ID leads through them."""
+        if count <= 0:
+            return []
+        return self._records.oldest_finished(count, among=among, sparing=list(self._machine.retries))
 
     async def _remove(self, finished: list[Finished]) -> None:
         ids = [job.id for job in finished]

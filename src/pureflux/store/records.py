@@ -202,9 +202,16 @@ class JobRecords:
     def count_finished(self, *, before: float) -> int:
         return int(self.journal.query("SELECT count(*) FROM jobs WHERE t_inactive < ?", before)[0][0])
 
-    def oldest_finished(self, count: int) -> list[Finished]:
-        sql = "SELECT id, queue, result FROM jobs WHERE t_inactive IS NOT NULL ORDER BY t_inactive LIMIT ?"
-        return [Finished(*row) for row in self.journal.query(sql, count)]
+    def oldest_finished(self, count: int, *, among: int, sparing: list[int]) -> list[Finished]:
+        """Up to `count` of the `among` oldest, but no attempt of the jobs whose first IDs are `sparing`."""
+        sql = """SELECT id, queue, result
+            FROM (SELECT id, queue, result, summary FROM jobs
+                WHERE t_inactive IS NOT NULL ORDER BY t_inactive LIMIT ?)
+            WHERE coalesce(json_extract(CAST(summary AS TEXT), '$.first_attempt'), id)
+                NOT IN (SELECT value FROM json_each(?))
+            LIMIT ?"""
+        rows = self.journal.query(sql, among, msgspec.json.encode(sparing).decode(), count)
+        return [Finished(*row) for row in rows]
 
     def purge(self, jobids: list[int], *, remaining: int) -> None:
         """Remove finished jobs that have been written. `remaining` is how many others there are."""

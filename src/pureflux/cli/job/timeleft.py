@@ -7,7 +7,7 @@ from typing import Final
 
 from pureflux.cli.job_arguments import JobArgument
 from pureflux.cli.parsing import CommandError, Parser
-from pureflux.client.listing import find_jobs
+from pureflux.client.listing import latest_attempt
 from pureflux.protocol.connection import Connection
 from pureflux.protocol.jobs import PENDING, State
 
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
 
 
 def _of_job(connection: Connection, given: JobArgument) -> float:
-    job = dict(find_jobs(connection, [given.id], ["state", "expiration"]))[given.id]
+    job = latest_attempt(connection, given.id, ["state", "expiration"])
     if job is None:
         raise CommandError(f"{given}: no such jobid")
     if job.state and job.state & PENDING:
