@@ -1,5 +1,6 @@
 """The node agent under limits and in odd surroundings."""
 
+import os
 import resource
 import subprocess
 
@@ -52,3 +53,12 @@ def test_a_template_that_the_agent_forgot_is_sent_again(instance):
     instance("bulksubmit", "--wait", "-t", "{}m", "true", ":::", *range(1, 80))
     instance("job", "urgency", held[1], "16")
     assert instance("job", "attach", held[1]) == "2"
+
+
+def test_a_failed_start_leaves_no_descriptor_open(instance):
+    descriptors = f"/proc/{instance('run', 'sh', '-c', 'echo $PPID')}/fd"
+    before = set(os.listdir(descriptors))
+    for options in ["-n2"], ["--output=out"], ["-opty"], ["--input=missing"]:
+        instance.refused("run", *options, "./missing")
+        instance("queue", "drain")
+        assert set(os.listdir(descriptors)) <= before, options

@@ -193,7 +193,7 @@ class Starter:
         environment = self._planner.environment(task, variables)
         if (search_path := variables["PATH"]) is None:
             search_path = f"{_DEFAULT_PATH}:{self._host.settings.scripts}"
-        pipes = _Pipes()
+        pipes, pmi = _Pipes(), None
         try:
             program = self._planner.program(argv[0], search_path, setup.cwd)
             stdin = self._connect_input(setup, placement, pipes)
@@ -219,6 +219,8 @@ class Starter:
             pid = self._host.spawner.spawn(command, task.cpus, setup.plan.conditions)
             pipes.ours.clear()
         except OSError as error:
+            if pmi:  # the traceback would keep it
+                pmi.close()
             raise _start_failure(setup, placement, argv[0], error) from None
         finally:
             pipes.close()
