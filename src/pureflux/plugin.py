@@ -99,6 +99,8 @@ class Outcome(NamedTuple):
     succeeded: bool
     #: The type of the fatal exception of its last attempt.
     exception: str | None
+    #: Whether it was given resources. A job whose prolog failed was, though it never started.
+    allocated: bool
 
 
 class Instance(Protocol):

@@ -1,6 +1,8 @@
 """Prologs and epilogs, on real brokers."""
 
 import json
+import os
+import signal
 
 from jobs.wire import event_names, summary
 
@@ -65,3 +67,24 @@ def test_a_cancel_ends_the_prolog_and_only_a_timeout_drains(start):
     event_names(client, slow := run(instance, "true"))
     assert summary(client, slow)["exception_note"] == "prolog timed out on n0"
     assert instance("resource", "drain", "-no", "{ranks}") == "0"
+
+
+def test_a_failed_prolog_is_a_failure_to_dependents(start):
+    instance = configured(start, prolog=("[ $FLUX_JOB_RANKS = 1 ]", {}))
+    event_names(instance.connect(), failed := run(instance, "true"))
+    for scheme in "afternotok", "afterexcept":
+        assert instance("run", f"--dependency={scheme}:{failed}", "echo", "ran") == "ran"
+    assert "never started" in instance.refused("run", f"--dependency=afterstart:{failed}", "true")
+
+
+def test_a_lost_node_ends_the_prologs_of_the_others(start, tmp_path):
+    os.mkfifo(said := tmp_path / "said")
+    line = f'[ $(flux getattr rank) = 0 ] && exec sleep 600; echo $$ >"{said}"; exec sleep 600'
+    instance = configured(start, prolog=(line, {"per-rank": True}))
+    client, jobid = instance.connect(), run(instance, "-N2", "true")
+    prolog = int(said.read_text())
+    os.kill(int(instance.attribute("broker.pid", 1)), signal.SIGKILL)
+    names = event_names(client, jobid)
+    os.kill(prolog, signal.SIGKILL)
+    assert (names.count("exception"), summary(client, jobid)["exception_type"]) == (1, "prolog")
+    assert instance("resource", "drain", "-no", "{ranks}") == ""

@@ -32,11 +32,13 @@ class Finder:
         found = self.latest(jobid)
         if isinstance(found, Job):
             started = found.started or found.attempt > 1
-            return Outcome(found.first_attempt, found.userid, started, False, False, found.fatal_exception)
+            allocated = started or found.t_run is not None
+            return Outcome(
+                found.first_attempt, found.userid, started, False, False, found.fatal_exception, allocated
+            )
         if found is None:
             return None
         fatal = found["exception_type"] if found.get("exception_severity") == 0 else None
         started = "waitstatus" in found or "attempt" in found
-        return Outcome(
-            found.get("first_attempt", found["id"]), found["userid"], started, True, found["success"], fatal
-        )
+        first, allocated = found.get("first_attempt", found["id"]), started or "t_run" in found
+        return Outcome(first, found["userid"], started, True, found["success"], fatal, allocated)

@@ -215,7 +215,7 @@ class Machine:
             self._advance(job, now)
 
     def script_finished(self, job: Job, now: float, script: Script, status: int, failure: str | None) -> None:
-        if failure and script == "prolog":
+        if failure and script == "prolog" and job.fatal_exception != "prolog":
             self._fail(job, now, "prolog", failure)
         self._post(job, now, f"{script}-finish", {"description": f"job-manager.{script}", "status": status})
         self._advance(job, now)

@@ -56,7 +56,7 @@ class Scripts:
         ranks = 0 if job.R is None else job.R.ranks
         shares = [] if not how else [1 << rank for rank in idset.ids(ranks)] if how.per_rank else [ranks]
         runs = [_Run(self._router, self._endpoint, job, script, how, share) for share in shares if how]
-        statuses = await asyncio.gather(*(run.finish(cancelled) for run in runs))
+        statuses = await asyncio.gather(*(self._finish(job, script, run, cancelled) for run in runs))
         self._cancellations.pop(job.id, None)
         failed = [run for run in runs if run.failure]
         await asyncio.gather(*(run.drain() for run in failed))
@@ -65,6 +65,14 @@ class Scripts:
             hosts = job.R.restrict(sum(run.ranks for run in failed)).nodelist
             note = f"{script} {failed[0].failure} on {hosts}"
         self._machine.script_finished(job, time.time(), script, max(statuses, default=0), note)
+
+    async def _finish(self, job: Job, script: Script, run: "_Run", cancelled: asyncio.Future[None]) -> int:
+        """A job that has lost a node cannot start, so it does not wait for the prologs of the others."""
+        status = await run.finish(cancelled)
+        if run.unreachable and script == "prolog" and job.R is not None and not job.fatal_exception:
+            note = f"prolog {run.failure} on {job.R.restrict(run.ranks).nodelist}"
+            self._machine.raise_exception(job, time.time(), {"type": "prolog", "severity": 0, "note": note})
+        return status
 
 
 class _Run:
@@ -75,7 +83,7 @@ class _Run:
     ) -> None:
         self.ranks = ranks
         self.failure: str | None = None
-        self._unreachable = False
+        self.unreachable = False
         self._endpoint = endpoint
         self._job = job
         self._script = script
@@ -104,7 +112,7 @@ class _Run:
             process.cancel()
 
     async def drain(self) -> None:
-        if self._unreachable:  # it is down already, and may come back sound
+        if self.unreachable:  # it is down already, and may come back sound
             return
         reason = f"{self._script} {self.failure} for job {fluid.encode(self._job.id)}"
         self._endpoint.log(Level.ERR, f"draining rank {idset.encode(self.ranks)}: {reason}")
@@ -152,7 +160,7 @@ class _Run:
                     status = response["status"]
         except OSError as error:
             self.failure = f"could not be run ({error.strerror})"
-            self._unreachable = error.errno == errno.EHOSTUNREACH
+            self.unreachable = error.errno == errno.EHOSTUNREACH
             return status
         if status:
             code = os.waitstatus_to_exitcode(status)

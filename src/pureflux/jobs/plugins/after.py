@@ -96,7 +96,7 @@ def _obstacle(condition: str, outcome: Outcome) -> str | None:
     """Why the condition can no longer be met, if it cannot."""
     if not outcome.ended or condition == "after-finish":
         return None
-    if not outcome.started:
+    if not (outcome.started if condition == "after-start" else outcome.allocated):
         return "never started"
     if condition == "after-success" and not outcome.succeeded:
         return "did not succeed"
