@@ -206,3 +206,16 @@ def test_with_a_state_directory_a_job_waits_for_its_node(start, tmp_path):
     assert ending(tree, patient)[1:] == ("exec", "node failure on n2 (rank 2)")
     (raised,) = (event for event in events(tree, patient) if event["name"] == "exception")
     assert raised["timestamp"] - killed >= 0.99
+
+
+def test_a_nested_instance_outlives_its_leaves_but_not_its_routers(start):
+    tree = start(*tree_of(5))
+    os.mkfifo(gate := tree.folder / "gate")
+    script = "cat gate; flux overlay status --wait=degraded -t0 >/dev/null; flux run -N4 true"
+    flat = tree("batch", "-N5", "-n5", "--wrap", script)
+    chain = tree("alloc", "--bg", "-N3", "-n3", "--requires=rank:1,3-4", "--broker-opts=-Stbon.topo=kary:1")
+    with gate.open("w"):
+        os.kill(int(tree.attribute("broker.pid", 3)), signal.SIGKILL)
+    assert ending(tree, flat) == (0, "node-failure", "node failure on n3 (rank 3)")
+    assert tree("jobs", "-no", "{result}", flat) == "COMPLETED"
+    assert ending(tree, chain)[1:] == ("exec", "node failure on n3 (rank 3)")

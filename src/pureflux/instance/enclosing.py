@@ -1,5 +1,6 @@
 """What a broker that is a job's task has from the instance that runs the job."""
 
+import contextlib
 import errno
 import os
 from collections import Counter
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from pureflux.broker.topology import Topology
 from pureflux.client import records, uri
 from pureflux.formats import fluid, idset
 from pureflux.formats.errors import FormatError
@@ -16,6 +18,7 @@ from pureflux.graph import subset
 from pureflux.graph.subset import Share
 from pureflux.protocol.broker import AttrName, AttrValue
 from pureflux.protocol.connection import Connection
+from pureflux.protocol.execution import CriticalRanks
 from pureflux.protocol.jobs import LOOKUP_CURRENT, Lookup, Memo
 from pureflux.protocol.nesting import ANSWER_SECONDS, Node, Subgraph, SubgraphOf
 
@@ -34,15 +37,22 @@ class Enclosing(Struct, frozen=True):
     pretend: bool
     #: By rank. Empty on a pretend cluster.
     hosts: dict[int, str]
+    #: By rank, the broker's node among the job's. Empty unless it is one instance over several real nodes.
+    nodeids: tuple[int, ...]
     #: This broker's cores and GPUs, under the ids that they have in `resources`.
     node: Node
     #: Only rank 0 has them.
     resources: ResourceSet | None
 
-    def post_uri(self, local_uri: str) -> None:
-        """Let `flux uri JOBID` find this instance."""
+    def announce(self, local_uri: str, topology: Topology) -> None:
+        """Let the job outlive the nodes that have only leaves, and `flux uri JOBID` find this instance."""
         if self.task == 0:
             with Connection(self.uri) as parent:
+                if self.nodeids:
+                    routers = (node for rank, node in enumerate(self.nodeids) if topology.children(rank))
+                    critical = CriticalRanks(self.jobid, idset.encode(idset.from_ids(routers)))
+                    with contextlib.suppress(OSError):  # another exec service may not have the method
+                        parent.perform("job-exec.critical-ranks", critical, timeout=ANSWER_SECONDS)
                 memo = Memo(self.jobid, {"uri": uri.as_remote(local_uri)})
                 parent.perform("job-manager.memo", memo, timeout=ANSWER_SECONDS)
 
@@ -112,6 +122,9 @@ def _ask(
         task=task,
         pretend=pretend,
         hosts={} if pretend else {rank: given.hosts[share.rank] for rank, share in enumerate(shares)},
+        nodeids=tuple(share.rank for share in shares)
+        if together and given.nnodes > 1 and not pretend
+        else (),
         node=_narrowed(theirs, own.cores(cores)) if theirs else _discovered(environment, own, cores, gpus),
         resources=resources,
     )

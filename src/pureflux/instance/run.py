@@ -94,7 +94,7 @@ class _Broker:
         with directories.prepared(None if rank else plan.statedir, rank, local_uri, job_tmpdir) as folders:
             async with services.running(plan, self._network, folders, self._environment, life, self._log):
                 if plan.enclosing:
-                    await asyncio.to_thread(plan.enclosing.post_uri, folders.uri)
+                    await asyncio.to_thread(plan.enclosing.announce, folders.uri, self._network.topology)
                 life.enter("run")
                 if argv:
                     self._start_program(argv, folders, life, reaper)

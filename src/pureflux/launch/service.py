@@ -19,13 +19,22 @@ from pureflux.launch import wire
 from pureflux.launch.config import NodeConfig
 from pureflux.launch.mock import Mock, read_mock
 from pureflux.launch.relay import Relay
-from pureflux.protocol.execution import ExecHello, JobException, Signal, StartRequest, StartResponse
+from pureflux.protocol.execution import (
+    CriticalRanks,
+    ExecHello,
+    JobException,
+    Signal,
+    StartRequest,
+    StartResponse,
+)
 from pureflux.protocol.message import Empty, Message
 from pureflux.protocol.sched import Expiration
 from pureflux.store.records import JobRecords
 
 _NAME: Final = "job-exec"
 _RELEASE_ALL: Final = {"ranks": "all", "final": True}
+#: The severity of losing a node that the job can do without.
+_SURVIVABLE: Final = 2
 _LONGEST_INPUT_BYTES: Final = 16 << 20
 #: With this much not yet on disk, standard input waits.
 _INPUT_BACKLOG_BYTES: Final = 8 << 20
@@ -36,6 +45,7 @@ _TIMER_SECONDS: Final = 0.0005
 class _Job:
     __slots__ = (
         "ending",
+        "expendable",
         "failure_code",
         "feeds",
         "id",
@@ -56,6 +66,8 @@ class _Job:
         self.failure_code = 0
         #: The mask of the lost ranks that no exception has named yet.
         self.lost = 0
+        #: The mask of the ranks that it can do without.
+        self.expendable = 0
         self.ending = False
         self.limit: asyncio.TimerHandle | None = None
         self.timers: list[asyncio.TimerHandle] = []
@@ -117,6 +129,14 @@ class ExecService:
                 self._launch(job, payload)
             except FormatError as error:
                 self._abort(job, str(error), 1 << 8)
+
+    @method("job-exec.critical-ranks")
+    def set_critical_ranks(self, request: Message, payload: CriticalRanks) -> None:
+        """The first node is always critical, since its shell leads."""
+        if (job := self._jobs.get(payload.id)) is None:
+            raise OSError(errno.ENOENT, f"job {payload.id} is not running")
+        critical, ranks = idset.decode(payload.ranks) | 1, idset.ids(job.resources.ranks)
+        job.expendable = idset.from_ids(rank for node, rank in enumerate(ranks) if not critical >> node & 1)
 
     @on_event("job-exception")
     def exception_raised(self, event: Message, payload: JobException) -> None:
@@ -195,7 +215,13 @@ class ExecService:
         if lost := job.lost:
             job.lost = 0
             hosts = hostlist.compress(job.resources.restrict(lost).hosts)
-            self._raise(job, "exec", f"node failure on {hosts} (rank {idset.encode(lost)})")
+            note = f"node failure on {hosts} (rank {idset.encode(lost)})"
+            if job.ending or lost & ~job.expendable:
+                self._raise(job, "exec", note)
+            else:
+                self._raise(job, "node-failure", note, _SURVIVABLE)
+                # The loss may be in the midst of being reported.
+                self._loop.call_soon(self._relay.obey, wire.Abandon(job.id, idset.encode(lost)))
 
     def _launch(self, job: _Job, start: StartRequest) -> None:
         template, resources = start.jobspec.template, start.R
@@ -279,8 +305,8 @@ class ExecService:
     def _post(self, job: _Job, name: str, context: dict[str, Any] | None = None) -> None:
         self._records.append(job.id, wire.EXEC_EVENTLOG, eventlog.encode(time.time(), name, context))
 
-    def _raise(self, job: _Job, kind: str, note: str) -> None:
-        self._respond(job, "exception", {"severity": 0, "type": kind, "note": note})
+    def _raise(self, job: _Job, kind: str, note: str, severity: int = 0) -> None:
+        self._respond(job, "exception", {"severity": severity, "type": kind, "note": note})
 
     def _respond(
         self, job: _Job, kind: Literal["start", "finish", "exception", "release"], data: dict[str, Any]

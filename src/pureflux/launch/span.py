@@ -29,7 +29,7 @@ class Span:
         self._down = down
         self._is_top = sum(members.values()) == ranks
         self._leader = next((member for member, own in members.items() if own & ranks & -ranks), None)
-        self._lost: set[int] = set()
+        self._lost: dict[int, int] = {}
         self._ending = False
         self._status = 0
         self._passed: set[str] = set()
@@ -56,6 +56,8 @@ class Span:
         elif isinstance(order, wire.Terminate):
             self._ending = True
             self._give_up_on_lost()
+        elif isinstance(order, wire.Abandon):
+            self._abandon(idset.decode(order.ranks))
 
     def hear(self, member: int, report: wire.Report) -> None:
         if member not in self.members:
@@ -95,11 +97,12 @@ class Span:
                 self._up(report)
 
     def lose(self, member: int) -> None:
-        """A member cannot be reached. The job does not finish until it is told to end."""
+        """A member cannot be reached. The job does not finish until it is told to end, or to go on."""
         if member in self.members:
-            self._up(wire.Lost(self._id, idset.encode(self.members[member])))
+            ranks = self.members[member]
+            self._up(wire.Lost(self._id, idset.encode(ranks)))
             self._remove(member)
-            self._lost.add(member)
+            self._lost[member] = ranks
             if self._ending:
                 self._give_up_on_lost()
 
@@ -155,7 +158,12 @@ class Span:
 
     def _give_up_on_lost(self) -> None:
         while self._lost:
-            self._finished(self._lost.pop(), int(signal.SIGKILL))
+            self._finished(self._lost.popitem()[0], int(signal.SIGKILL))
+
+    def _abandon(self, ranks: int) -> None:
+        for member in [member for member, own in self._lost.items() if not own & ~ranks]:
+            del self._lost[member]
+            self._finished(member, 0)
 
     def _finished(self, member: int, status: int) -> None:
         self._status = max(self._status, status)

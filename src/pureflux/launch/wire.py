@@ -111,6 +111,13 @@ class Terminate(_Item, frozen=True):
     signum: int
 
 
+class Abandon(_Item, frozen=True):
+    """The job goes on without these lost brokers."""
+
+    id: int
+    ranks: str
+
+
 class Expire(_Item, frozen=True):
     """The job's new time limit. 0 is never."""
 
@@ -179,7 +186,7 @@ class Drained(_Item, frozen=True):
 
 
 _AmongShells = Started | Exited | Barrier | Output | Credit | Drained
-JobOrder = Kill | Terminate | Expire | Feed | _AmongShells
+JobOrder = Kill | Terminate | Abandon | Expire | Feed | _AmongShells
 Order = Define | Forget | Start | JobOrder
 
 

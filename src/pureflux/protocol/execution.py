@@ -45,3 +45,10 @@ class Signal(Struct, frozen=True):
     """The event shell-JOBID.kill, with the ID in decimal."""
 
     signum: int
+
+
+class CriticalRanks(Struct, frozen=True):
+    """job-exec.critical-ranks: the job goes on if it loses any node but these, counted within its R."""
+
+    id: int
+    ranks: str
