@@ -26,7 +26,8 @@ def main(argv: list[str]) -> int:
     add("--background", action="store_true", help="do not wait")
     add("--quiet", dest="least", action="store_const", const="warning", help="show only warnings and errors")
     add("-v", "--verbose", dest="least", action="store_const", const="debug", help="show all that is logged")
-    add("-y", "--yes", "-n", "--no", "--skip-gc", action="store_true", help="no effect: nothing is asked")
+    add("--skip-gc", action="store_true", help="collect no garbage from the store, as is always the case")
+    add("-y", "--yes", "-n", "--no", action="store_true", help="ask no question, as is always the case")
     add(
         "target",
         metavar="TARGET",
