@@ -36,6 +36,7 @@ class Broker:
         replies = {
             "resource.sched-status": usage,
             "resource.status": {"R": CLUSTER, "online": "0,2-3", "drain": self.drain},
+            "sched.resource-amounts": {"amounts": []},
             "config.get": {"queues": self.queues},
         }
         return Message(RESPONSE, topic, replies[topic]).decode(reply)

@@ -88,6 +88,9 @@ class JobInfo(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     exception_note: str | None = None
     annotations: dict[str, Any] | None = None
     dependencies: tuple[str, ...] = ()
+    attempt: int = 1
+    first_attempt: int | None = None
+    next_attempt: int | None = None
 
     @property
     def username(self) -> str | None:

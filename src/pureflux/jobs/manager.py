@@ -28,6 +28,7 @@ from pureflux.jobs.scripts import Scripts
 from pureflux.jobs.summary import summarize
 from pureflux.jobs.update import Updates
 from pureflux.jobs.waits import Reaping, Waits
+from pureflux.jobs.why import Why
 from pureflux.protocol.jobs import JobIds, State
 from pureflux.protocol.message import Message
 from pureflux.store.kvs import KeyValueStore
@@ -63,6 +64,7 @@ class JobManager:
         control = Control(machine, records, self._exec)
         updates = Updates(endpoint, machine, records, self.admission, self._exec, self.settings)
         endpoint.serve(self, self._sched, self._exec, self.queues, self._reaping, purging, control, updates)
+        endpoint.serve(Why(endpoint, machine, finder, self.queues, self._plugins))
         self.configure(settings)
         endpoint.spawn(purging.keep_limits(self.settings))
         machine.restore([self._taken(record) for record in records.load_active()], time.time())

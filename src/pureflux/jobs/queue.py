@@ -62,6 +62,19 @@ class AllocQueue:
     def __len__(self) -> int:
         return len(self._waiting)
 
+    @property
+    def halted(self) -> bool:
+        return self._halted
+
+    @property
+    def has_scheduler(self) -> bool:
+        return bool(self._limit)
+
+    def capped_by(self, job: Job) -> set[int]:
+        """The IDs of the jobs of its sweep that leave a job no room under their cap, if they do."""
+        cap = self._reached_cap(job)
+        return cap.holders if cap and job.id not in cap.holders else set()
+
     def add(self, job: Job) -> None:
         """Take a job that wants resources, or note that its priority has changed."""
         if job.priority == PRIORITY_HOLD:

@@ -52,8 +52,11 @@ class Queues:
         for name in wanted:
             self._apply(name)
 
+    def status_of(self, name: str | None) -> QueueStatus:
+        return self._statuses.get(name, _OPEN)
+
     def check_enabled(self, name: str | None) -> None:
-        if not (status := self._statuses.get(name, _OPEN)).enable:
+        if not (status := self.status_of(name)).enable:
             raise Refused(
                 f"job submission {f'to {name} ' if name else ''}is disabled: {status.disable_reason}"
             )

@@ -17,11 +17,13 @@ from pureflux.formats.resource_set import ResourceSet
 from pureflux.protocol import sched
 from pureflux.protocol.message import Message
 from pureflux.protocol.nesting import Subgraph, SubgraphOf
+from pureflux.protocol.reports import Explanation
 from pureflux.protocol.resources import Acquisition, Usage
 from pureflux.protocol.sched import AllocResponse, AllocType
 from pureflux.sched.allocator import Allocator
 from pureflux.sched.errors import Refusal
 from pureflux.sched.policy import StrictPriority
+from pureflux.sched.reports import Reports
 from pureflux.sched.request import Request
 
 #: How many pending jobs the job manager hands over at a time.
@@ -57,7 +59,7 @@ class Scheduler:
         self._allocator.up = idset.decode(first.up or "")
         running = calls.stream("job-manager.sched-hello", sched.Hello(), sched.Holding)
         self._allocator.restore({holding.id: holding.R async for holding in running})
-        self._endpoint.serve(self)
+        self._endpoint.serve(self, Reports(self._endpoint, self._allocator, lambda id: Explanation(id, [])))
         self._endpoint.on_disconnect.append(self._disconnected)
         self._endpoint.spawn(self._follow(changes))
         await calls.call("job-manager.sched-ready", sched.Ready("limited", WINDOW), sched.QueueDepth)

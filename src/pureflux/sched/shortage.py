@@ -44,11 +44,11 @@ def _reasons(search: ClusterSearch) -> Iterator[str]:
         verdict = "each fits alone, but they do not fit together"
     except Undecided:
         verdict = "the cluster has enough in all, but not arranged like that"
-    yield f"needs {show(' and '.join(_part(request, task) for task in form.tasks))}; {verdict}"
+    yield f"needs {show(' and '.join(part(request, task) for task in form.tasks))}; {verdict}"
 
 
 def _short_in_all(request: Request, kind: str, needed: int, had: int) -> str:
-    return f"needs {_amount(request, kind, needed)}, but the cluster has {_amount(request, kind, had)}"
+    return f"needs {quantity(request, kind, needed)}, but the cluster has {quantity(request, kind, had)}"
 
 
 def _least_below(want: Want) -> list[tuple[str, int]]:
@@ -62,7 +62,7 @@ def _too_large(search: ClusterSearch, want: Want) -> Iterator[str]:
     request = search.request
     for kind, amount in _least_below(want if want.kind is Kind.VERTEX or not want.inner else want.inner):
         if (most := max(_rooms(search, want, kind), default=0)) < amount:
-            needed, had = _amount(request, kind, amount), _amount(request, kind, most)
+            needed, had = quantity(request, kind, amount), quantity(request, kind, most)
             yield f"needs {needed} in one {show(want.type)}, but none has more than {had}"
 
 
@@ -89,19 +89,19 @@ def _too_many(search: ClusterSearch, task: Task) -> Iterator[str]:
         if want.kind is Kind.POOL:
             yield _short_in_all(request, want.type, task.total, most)
         else:
-            yield f"needs {show(_part(request, task))}, but the cluster has room for {most}"
+            yield f"needs {show(part(request, task))}, but the cluster has room for {most}"
 
 
-def _part(request: Request, task: Task) -> str:
+def part(request: Request, task: Task) -> str:
     if task.want.kind is Kind.POOL:
-        return _amount(request, task.want.type, task.total)
+        return quantity(request, task.want.type, task.total)
     return f"{task.total} of {_shape(request, task.want)}"
 
 
 def _shape(request: Request, want: Want, count: int = 1) -> str:
     """A want in the language of shapes (RFC 46)."""
     if want.kind is Kind.POOL:
-        return f"{want.type}={_number(request, want.type, count)}{{unit:{request.units[want.type]}}}"
+        return f"{want.type}={number(request, want.type, count)}{{unit:{request.units[want.type]}}}"
     text = "slot" if want.kind is Kind.SEAT or want.kind is Kind.GROUP else want.type
     if count > 1:
         text += f"={count}"
@@ -112,14 +112,17 @@ def _shape(request: Request, want: Want, count: int = 1) -> str:
     return text + (f"/[{';'.join(below)}]" if len(below) > 1 else f"/{below[0]}" if below else "")
 
 
-def _amount(request: Request, kind: str, amount: int) -> str:
-    name = show(kind)
+def quantity(request: Request, kind: str, amount: int) -> str:
     if unit := request.units.get(kind):
-        return f"{_number(request, kind, amount)} {show(unit)} of {name}"
+        return f"{number(request, kind, amount)} {show(unit)} of {show(kind)}"
+    return f"{amount} {noun(kind, amount)}"
+
+
+def noun(kind: str, amount: int) -> str:
     plural = amount != 1 and kind in ("node", "core", "gpu", "socket", "rack")
-    return f"{amount} {name}{'s' * plural}"
+    return show(kind) + "s" * plural
 
 
-def _number(request: Request, kind: str, amount: int) -> str:
-    whole, part = divmod(amount, scale := measure(request.units[kind])[1])
-    return f"{Context(len(str(whole)) + 2, ROUND_DOWN).divide(amount, scale):f}" if part else str(whole)
+def number(request: Request, kind: str, amount: int) -> str:
+    whole, rest = divmod(amount, scale := measure(request.units.get(kind, ""))[1])
+    return f"{Context(len(str(whole)) + 2, ROUND_DOWN).divide(amount, scale):f}" if rest else str(whole)

@@ -8,6 +8,7 @@ COMMANDS: Final = {
     "submit": "queue a job from a JSON jobspec",
     "attach": "show a job's output, and pass it input and signals",
     "status": "wait for jobs, and exit with their largest exit code",
+    "why": "say what a job is waiting for",
     "wait-event": "wait for an event of a job",
     "eventlog": "print a job's events",
     "info": "print a key of a job's record, such as R or jobspec",

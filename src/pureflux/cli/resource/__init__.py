@@ -6,6 +6,7 @@ from pureflux.cli.parsing import dispatch
 
 COMMANDS: Final = {
     "list": "list resources by state",
+    "tree": "draw the resource graph, with what is in use",
     "info": "count nodes, cores and GPUs",
     "R": "print resources as R (RFC 20)",
     "status": "list nodes as available, drained, excluded or offline",

@@ -7,6 +7,7 @@ from typing import Final
 from msgspec import Struct
 
 from pureflux.cli.named_formats import NamedFormat, choose_format, configured_value
+from pureflux.cli.resource.amounts import OtherTypes
 from pureflux.cli.resource.selection import Selection, add_layout, merged, selecting_parser
 from pureflux.cli.table import Field, Table
 from pureflux.formats import idset
@@ -42,19 +43,32 @@ class _Row(Struct):
     properties: str = ""
     #: Without the names of queues.
     propertiesx: str = ""
+    #: The places whose unused amounts of other types count, and those whose used ones do.
+    unused: int = 0
+    used: int = 0
 
 
 def main(argv: list[str]) -> int:
     options = _parse(argv)
     text = choose_format(options.format, "resource list", _FORMATS)
-    if text is not None:
-        table = Table(text, _FIELDS)
-        skip_empty = options.include is not None if options.skip_empty is None else options.skip_empty
-        with Connection() as connection:
-            selection = Selection(connection, options)
-        hidden = [] if options.queue else configured_value("resource list", "hidden-queues", list[str]) or []
-        rows = [row for row in _rows(selection, hidden) if row.resources.ranks or not skip_empty]
-        table.print(table.sorted(merged(rows, table, _LABELS)), header=not options.no_header)
+    if text is None:
+        return 0
+    with Connection() as connection:
+        selection = Selection(connection, options)
+        others = OtherTypes(connection, selection.everything.ranks)
+    more = others.fields(_FIELDS)
+    if more and options.format in (None, "default") and text == _FORMATS["default"].format:
+        text = _COLUMNS + " +:{nodelist}" + "".join(f" +:{{{name}:>}}" for name in more)
+    table = Table(text, _FIELDS | more)
+    places = 0
+    if table.names & more.keys():
+        places = selection.ranks | (others.outside if options.include is None and not options.queue else 0)
+    hidden = [] if options.queue else configured_value("resource list", "hidden-queues", list[str]) or []
+    rows = list(_rows(selection, hidden, others, places))
+    if options.include is not None if options.skip_empty is None else options.skip_empty:
+        rows = [row for row in rows if row.resources.ranks or row.unused or row.used]
+    joined = merged(rows, table, _LABELS, ("resources", "unused", "used"))
+    table.print(table.sorted(joined), header=not options.no_header)
     return 0
 
 
@@ -67,18 +81,24 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
-def _rows(selection: Selection, hidden_queues: list[str]) -> Iterator[_Row]:
-    """A row for each state and each combination of properties."""
+def _rows(selection: Selection, hidden_queues: list[str], others: OtherTypes, places: int) -> Iterator[_Row]:
+    """A row for each state and each combination of properties. Other types are counted only in `places`."""
     queues = {name: ranks for name, ranks in selection.queues.items() if name not in hidden_queues}
+    properties = dict(sorted(selection.everything.properties.items()))
     for state, resources in selection.by_state.items():
-        if not resources.ranks:
+        counted = places & {"up": ~selection.down, "free": ~selection.down, "down": selection.down}.get(
+            state, -1
+        )
+        unused = 0 if state == "allocated" else counted & others.unused
+        used = 0 if state == "free" else counted & others.used
+        if not (resources.ranks | unused | used) & ~others.outside:
             yield from (_Row(resources, state, queue) for queue in queues or [""])
-        properties = dict(sorted(resources.properties.items()))
-        for ranks in _alike(resources.ranks, properties.values()):
+        for ranks in _alike(resources.ranks | unused | used, properties.values()):
             names = [name for name, having in properties.items() if having & ranks]
             queue = ",".join(name for name, members in queues.items() if members & ranks)
-            others = [name for name in names if name not in selection.all_queues]
-            yield _Row(resources.restrict(ranks), state, queue, ",".join(names), ",".join(others))
+            plain = [name for name in names if name not in selection.all_queues]
+            labels = (state, queue, ",".join(names), ",".join(plain))
+            yield _Row(resources.restrict(ranks), *labels, unused & ranks, used & ranks)
 
 
 def _alike(ranks: int, properties: Iterable[int]) -> list[int]:

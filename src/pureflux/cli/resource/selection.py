@@ -4,7 +4,7 @@ import argparse
 import functools
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.table import Field, Table
@@ -13,12 +13,7 @@ from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.protocol.connection import Connection
 
-
-class _HasResources(Protocol):
-    resources: ResourceSet
-
-
-Row = TypeVar("Row", bound=_HasResources)
+Row = TypeVar("Row")
 
 
 def selecting_parser(command: str, description: str, default_states: str) -> Parser:
@@ -67,6 +62,7 @@ class Selection(Filter):
         usage = resources.fetch_usage(connection)
         super().__init__(connection, options, usage.all)
         self.everything = usage.all
+        self.down = usage.down.ranks
         self.by_state = {state: resources.in_state(usage, state) for state in options.states.split(",")}
         if self.ranks != usage.all.ranks:
             self.by_state = {state: found.restrict(self.ranks) for state, found in self.by_state.items()}
@@ -75,12 +71,15 @@ class Selection(Filter):
         return functools.reduce(operator.or_, self.by_state.values())
 
 
-def merged(rows: Iterable[Row], table: Table, labels: Mapping[str, Field]) -> Iterable[Row]:
-    """Join the rows that none of the `labels` in the table tells apart."""
+def merged(
+    rows: Iterable[Row], table: Table, labels: Mapping[str, Field], sets: Iterable[str] = ("resources",)
+) -> Iterable[Row]:
+    """Join the rows that none of the `labels` in the table tells apart, by uniting their `sets`."""
     shown = [field.get or operator.attrgetter(name) for name, field in labels.items() if name in table.names]
     distinct: dict[tuple[object, ...], Row] = {}
     for row in rows:
         first = distinct.setdefault(tuple(get(row) for get in shown), row)
         if first is not row:
-            first.resources |= row.resources
+            for name in sets:
+                setattr(first, name, getattr(first, name) | getattr(row, name))
     return distinct.values()

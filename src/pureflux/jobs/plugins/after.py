@@ -6,6 +6,7 @@ from typing import Any, Final
 from pureflux.formats import fluid
 from pureflux.formats.errors import FormatError
 from pureflux.plugin import Dependency, Instance, Job, Outcome, Plugin, Refused, Request
+from pureflux.protocol.reports import Reason
 
 #: What flux-core calls each in the eventlog.
 _CONDITIONS: Final = {
@@ -15,6 +16,13 @@ _CONDITIONS: Final = {
     "afterok": "after-success",
     "afternotok": "after-failure",
     "afterexcept": "after-except",
+}
+_AWAITED: Final = {
+    "after-start": "start",
+    "after-finish": "end",
+    "after-success": "succeed",
+    "after-failure": "fail",
+    "after-except": "end with an exception",
 }
 
 
@@ -38,6 +46,13 @@ class After(Plugin):
 
     def job_ended(self, job: Job) -> None:
         self._review(job.first_attempt)
+
+    def explain(self, job: Job, description: str) -> Reason | None:
+        condition, _, antecedent = description.partition("=")
+        if condition not in _AWAITED:
+            return None
+        text = f"its dependency {description} waits for that job to {_AWAITED[condition]}"
+        return Reason("dependency", text, [fluid.decode(antecedent)])
 
     def check(self, request: Request, dependency: Dependency, condition: str) -> Outcome:
         prefix = f"dependency {dependency['scheme']}:{dependency['value']}"

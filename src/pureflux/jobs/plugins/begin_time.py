@@ -7,6 +7,7 @@ from typing import Any
 
 from pureflux.jobs.plugins.after import refuse_other_keys
 from pureflux.plugin import Dependency, Instance, Job, Plugin, Refused, Request
+from pureflux.protocol.reports import Reason
 
 
 class BeginTime(Plugin):
@@ -31,6 +32,12 @@ class BeginTime(Plugin):
         if timestamp not in self._waiting:
             self.instance.call_at(timestamp, functools.partial(self._release, timestamp))
         self._waiting.setdefault(timestamp, []).append(job)
+
+    def explain(self, job: Job, description: str) -> Reason | None:
+        scheme, _, timestamp = description.partition("=")
+        if scheme not in self.schemes:
+            return None
+        return Reason("dependency", "it waits for its begin-time", until=float(timestamp))
 
     def _release(self, timestamp: float) -> None:
         for job in self._waiting.pop(timestamp):

@@ -11,6 +11,7 @@ from typing import Any, Final
 from pureflux.formats import fluid
 from pureflux.jobs.plugins.after import After, refuse_other_keys
 from pureflux.plugin import Dependency, Instance, Job, Refused, Request
+from pureflux.protocol.reports import MAX_NAMED_JOBS, Reason
 
 #: The first of each is the default.
 _OPTIONS: Final = {"type": ("in", "out", "inout"), "scope": ("user", "global"), "on": ("success", "any")}
@@ -85,6 +86,18 @@ class Named(After):
         for key, _ in dict.fromkeys(_written(job)):
             if name := self._names.get(key):
                 self._writer_ended(job, key, name)
+
+    def explain(self, job: Job, description: str) -> Reason | None:
+        scope = _GLOBAL if description.startswith(f"{_GLOBAL}-") else job.userid
+        name = self._names.get(f"{scope}:{description.removeprefix(f'{_GLOBAL}-')}")
+        if name is None:
+            return super().explain(job, description)
+        writers = [writer for writer in name.writers if writer < job.id]
+        count = (
+            "1 earlier job that writes" if len(writers) == 1 else f"{len(writers)} earlier jobs that write"
+        )
+        text = f"its dependency {description} waits for {count} that name"
+        return Reason("dependency", text, writers[:MAX_NAMED_JOBS])
 
     def _read(self, job: Job, key: str, description: str, *, strict: bool) -> None:
         if job.has_met(description):

@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from pureflux.jobs.plugins.after import refuse_other_keys
 from pureflux.plugin import Dependency, Instance, Job, Plugin, Refused, Request
+from pureflux.protocol.reports import MAX_NAMED_JOBS, Reason
 
 _SCHEME: Final = "singleton"
 
@@ -53,6 +54,14 @@ class Singleton(Plugin):
             self._lines[key].ahead.discard(job.id)
             self._lines[key].waiting.pop(job.id, None)
             self._advance(key)
+
+    def explain(self, job: Job, description: str) -> Reason | None:
+        if description != _SCHEME or job.id not in self._line_of:
+            return None
+        line = self._lines[self._line_of[job.id]]
+        ahead = [*sorted(line.ahead), *(other for other in line.waiting if other < job.id)]
+        text = f"it is a singleton, and waits for {len(ahead)} more named {job.name} to end"
+        return Reason("dependency", text, ahead[:MAX_NAMED_JOBS])
 
     def _advance(self, key: tuple[int, str]) -> None:
         line = self._lines[key]
