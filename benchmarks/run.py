@@ -1,6 +1,7 @@
 """Measures pureflux beside its peers, in turns within one run, and prints medians and ratios.
 
-Set FLUX_PEER to the `flux` command of an installed flux-core to have it measured too.
+Set FLUX_PEER to the `flux` command of an installed flux-core to have it measured too,
+and FLUXION_PEER to Fluxion's `resource-query`.
 """
 
 import argparse
@@ -13,10 +14,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import matching
 import measures
 
 OURS = str(Path(sys.executable).with_name("flux"))
 PEER = os.environ.get("FLUX_PEER")
+FLUXION = os.environ.get("FLUXION_PEER")
 
 #: flux-core needs minutes for the whole sweep, so its rate is taken from this fraction of it.
 PEER_SHARE = 10
@@ -38,6 +41,30 @@ def both(measure: Callable[[str], float], **others: Measure) -> dict[str, Measur
 
 def start_time(*options: str) -> Callable[[str], float]:
     return lambda flux: measures.milliseconds(flux, "start", *options, "true")
+
+
+def matcher_rows(large: int = 16_384, small: int = 1024) -> dict[str, Row]:
+    def by_size(full: float) -> dict[str, Measure]:
+        return {
+            f"{nodes} nodes": partial(matching.match_microseconds, nodes, full) for nodes in (large, small)
+        }
+
+    loading = f"A new process loads {large} nodes of 2 sockets, 64 cores, 4 GPUs and memory"
+    wide = f"A match of 10000 of {large} nodes"
+    fluxion = {"Fluxion": partial(matching.fluxion_cycle_rate, FLUXION, small)} if FLUXION else {}
+    return {
+        "load": Row(loading, "ms", {"pureflux": lambda: matching.load(large)[0]}),
+        "load-memory": Row(loading, "MB", {"pureflux": lambda: matching.load(large)[1]}),
+        "match-empty": Row("A one-node match and free on an empty cluster", "us", by_size(0)),
+        "match-full": Row("A one-node match and free on a cluster that is 95% full", "us", by_size(0.95)),
+        "wide": Row(wide, "ms", {"pureflux": lambda: matching.wide_match(large)[0]}),
+        "wide-R": Row(wide, "bytes of R", {"pureflux": lambda: matching.wide_match(large)[1]}),
+        "cycles": Row(
+            f"Matching and freeing 8 cores and a GPU on {small} nodes",
+            "cycles/s",
+            {"pureflux": partial(matching.cycle_rate, small), **fluxion},
+        ),
+    }
 
 
 def rows(jobs: int, mock_jobs: int, state_parent: str) -> dict[str, Row]:
@@ -65,6 +92,7 @@ def rows(jobs: int, mock_jobs: int, state_parent: str) -> dict[str, Row]:
         "start64": Row("flux start -s64 true", "ms", both(start_time("-s64"))),
         "batch": Row("flux batch --wrap true, to its end", "ms", both(measures.batch_milliseconds)),
         "follower": Row("An idle follower with its agent", "MB", both(measures.follower_megabytes)),
+        **matcher_rows(),
     }
 
 

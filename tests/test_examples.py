@@ -38,3 +38,13 @@ def test_the_tutorial_runs_as_written(flux):
     lines = flux(*shlex.split(start)[1:], "sh", "-ec", "".join(steps)).splitlines()
     assert {"3: 3", "T=300 P=2", "3: 4", "1: solving on GPU 1", "2: watching"} <= set(lines)
     assert (flux.folder / "sweep-100.out").read_text() == "case 100\n"
+
+
+def test_the_matchers_benchmark_does_its_work(flux):
+    rows = ["load-memory", "match-empty", "wide-R", "cycles"]
+    command = [sys.executable, ROOT / "benchmarks/run.py", "--rounds=1", *rows]
+    report = subprocess.check_output(command, env=flux.env, text=True)
+    megabytes, nbytes, _ = map(int, re.findall(r"^  pureflux +(\d+)", report, re.MULTILINE))
+    assert megabytes < 300
+    assert nbytes < 4096
+    assert "16384 nodes / 1024 nodes = " in report
