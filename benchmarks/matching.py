@@ -62,16 +62,22 @@ def wide_match(nodes: int) -> tuple[float, int]:
     return 1000 * elapsed, len(encoded)
 
 
-def cycle_rate(nodes: int) -> float:
-    """As resource-query does, each cycle reads the jobspec's file, matches, writes R and frees."""
+def cycle_rate(nodes: int, *, rereading: bool) -> float:
+    """Each cycle matches, writes R and frees.
+
+    Our scheduler is handed a checked jobspec, one for a whole sweep. resource-query cannot be: it reads the
+    file in each cycle, and so does this if `rereading`.
+    """
     allocator = _allocator(nodes)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "job.json")
         path.write_bytes(_jobspec(_SMALL_JOB))
+        jobspec = Jobspec.decode(path.read_bytes())
         written = []
         start = time.perf_counter()
         for jobid in range(_CYCLES):
-            jobspec = Jobspec.decode(path.read_bytes())
+            if rereading:
+                jobspec = Jobspec.decode(path.read_bytes())
             resources = allocator.allocate(jobid, allocator.matcher.admit(jobspec), jobspec.duration, 0)
             written.append(resources.encode() if resources else b"null")
             allocator.free(jobid)

@@ -49,9 +49,14 @@ def matcher_rows(large: int = 16_384, small: int = 1024) -> dict[str, Row]:
             f"{nodes} nodes": partial(matching.match_microseconds, nodes, full) for nodes in (large, small)
         }
 
+    def cycles(note: str, *, rereading: bool) -> Row:
+        fluxion = {"Fluxion": partial(matching.fluxion_cycle_rate, FLUXION, small)} if FLUXION else {}
+        ours = partial(matching.cycle_rate, small, rereading=rereading)
+        title = f"Matching and freeing 8 cores and a GPU on {small} nodes, {note}"
+        return Row(title, "cycles/s", {"pureflux": ours, **fluxion})
+
     loading = f"A new process loads {large} nodes of 2 sockets, 64 cores, 4 GPUs and memory"
     wide = f"A match of 10000 of {large} nodes"
-    fluxion = {"Fluxion": partial(matching.fluxion_cycle_rate, FLUXION, small)} if FLUXION else {}
     return {
         "load": Row(loading, "ms", {"pureflux": lambda: matching.load(large)[0]}),
         "load-memory": Row(loading, "MB", {"pureflux": lambda: matching.load(large)[1]}),
@@ -59,11 +64,8 @@ def matcher_rows(large: int = 16_384, small: int = 1024) -> dict[str, Row]:
         "match-full": Row("A one-node match and free on a cluster that is 95% full", "us", by_size(0.95)),
         "wide": Row(wide, "ms", {"pureflux": lambda: matching.wide_match(large)[0]}),
         "wide-R": Row(wide, "bytes of R", {"pureflux": lambda: matching.wide_match(large)[1]}),
-        "cycles": Row(
-            f"Matching and freeing 8 cores and a GPU on {small} nodes",
-            "cycles/s",
-            {"pureflux": partial(matching.cycle_rate, small), **fluxion},
-        ),
+        "cycles": cycles("with our jobspec read once", rereading=False),
+        "cycles-reading": cycles("with the jobspec's file read each time", rereading=True),
     }
 
 
