@@ -15,6 +15,7 @@ from pureflux.formats.sweep import Template, Variant
 from pureflux.protocol import sched
 from pureflux.protocol.message import Empty, Message
 from pureflux.protocol.resources import Acquisition, Usage
+from pureflux.sched import pacing
 from pureflux.sched.matcher import Matcher
 from pureflux.sched.scheduler import Scheduler
 
@@ -24,7 +25,8 @@ def on_a_loop(test):
 
 
 class Neighbours:
-    def __init__(self, shape):
+    def __init__(self, shape, policy="fcfs"):
+        self.policies = sched.Policies(sched.QueuePolicy(policy))
         self.router = Router(Log())
         self.endpoint = Endpoint(self.router, "job-manager", "resource")
         self.endpoint.serve(self)
@@ -33,7 +35,7 @@ class Neighbours:
         self.answers = []
 
     async def start(self):
-        self.scheduler = Scheduler(self.router)
+        self.scheduler = Scheduler(self.router, self.policies, lambda: pytest.fail("it crashed"))
         await self.scheduler.start()
         return self
 
@@ -81,6 +83,12 @@ class Neighbours:
             await self.status()
         self.last, self.answers = self.answers, []
         return [f"{answer.id} {answer.R.summary() if answer.R else answer.type.name}" for answer in self.last]
+
+
+@pytest.fixture(autouse=True)
+def prompt_annotations(monkeypatch):
+    monkeypatch.setattr(pacing, "REFRESH_SECONDS", 0)
+    monkeypatch.setattr(pacing, "REFRESH_SPACING", 0)
 
 
 @pytest.fixture

@@ -128,7 +128,11 @@ class Endpoint:
         self._tasks: set[asyncio.Task[None]] = set()
         self._in_progress: dict[str, dict[asyncio.Task[None], Message]] = {}
         for service in (name, *more_names):
-            router.add_service(service, self._address)
+            try:
+                router.add_service(service, self._address)
+            except OSError:
+                router.detach(self._address)
+                raise
             self._handlers[REQUEST].add(f"{service}.disconnect", _Handler(self._disconnected, None, False))
             self._handlers[REQUEST].add(f"{service}.ping", _Handler(self._ping, dict, False))
 

@@ -22,6 +22,7 @@ COMMANDS: Final = {
     "job": "inspect or change one job",
     "queue": "stop, start or wait for the queue",
     "resource": "list resources, and drain nodes",
+    "module": "reload, remove or load the scheduler",
     "R": "make and combine resource sets",
     "hostlist": "expand, compress and combine lists of hosts",
     "kvs": "read and write the key-value store",

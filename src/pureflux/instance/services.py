@@ -19,7 +19,9 @@ from pureflux.instance.config import Config
 from pureflux.instance.config_service import ConfigService
 from pureflux.instance.directories import Directories
 from pureflux.instance.lifecycle import Lifecycle
+from pureflux.instance.modules import ModuleService
 from pureflux.instance.plan import Plan
+from pureflux.jobs.config import Settings
 from pureflux.jobs.info import JobInfo
 from pureflux.jobs.ingest import Ingest
 from pureflux.jobs.listing import JobList
@@ -30,7 +32,6 @@ from pureflux.launch.rexec.service import SubprocessServer
 from pureflux.launch.service import ExecService
 from pureflux.protocol.nesting import Node
 from pureflux.sched.inventory import Definition, Inventory
-from pureflux.sched.scheduler import Scheduler
 from pureflux.store.journal import Journal
 from pureflux.store.kvs import KeyValueStore
 from pureflux.store.records import JobRecords
@@ -113,7 +114,6 @@ async def _load_leader(
 
     manager = JobManager(router, records, kvs, plan.config.job_settings())
     stack.callback(manager.close)
-    stack.callback(ConfigService(router, plan.config_sources, plan.loaded, manager.configure).close)
     stack.callback(JobInfo(router, records, kvs, manager).close)
     stack.callback(JobList(router, records, manager).close)
 
@@ -122,9 +122,15 @@ async def _load_leader(
     await execution.start()
 
     stack.callback(Inventory(router, kvs, definition).close)
-    scheduler = Scheduler(router)
-    stack.callback(scheduler.close)
-    await scheduler.start()
+    modules = ModuleService(router, manager.settings().queue_policies())
+    stack.callback(modules.close)
+
+    def configure(settings: Settings) -> None:
+        manager.configure(settings)
+        modules.configure(settings.queue_policies())
+
+    stack.callback(ConfigService(router, plan.config_sources, plan.loaded, configure).close)
+    await modules.start()
     stack.push_async_callback(manager.wind_down, node.kill_timeout + _WIND_DOWN_MARGIN_SECONDS)
 
     ingest = Ingest(router, records, manager.admission)

@@ -7,7 +7,8 @@ from msgspec import Meta, Struct
 
 from pureflux.formats import duration
 from pureflux.formats.constraint import check_property_name
-from pureflux.formats.errors import suggestion
+from pureflux.formats.errors import shown, suggestion
+from pureflux.protocol.sched import Policies, QueuePolicy
 
 S = TypeVar("S", bound=Struct)
 
@@ -70,10 +71,20 @@ class Access(Struct, frozen=True, rename="kebab"):
     allow_group: tuple[str, ...] | None = None
 
 
+class Scheduling(Struct, frozen=True, rename="kebab"):
+    queue_policy: str | None = None
+
+    def __post_init__(self) -> None:
+        name, names = self.queue_policy, [policy.value for policy in QueuePolicy]
+        if name is not None and name not in names:
+            raise ValueError(f"queue-policy: there is no policy {shown(name)}; {suggestion(name, names)}")
+
+
 class Policy(Struct, frozen=True):
     jobspec: JobspecPolicy = JobspecPolicy()
     limits: Limits = Limits()
     access: Access = Access()
+    scheduler: Scheduling = Scheduling()
 
 
 class Queue(Struct, frozen=True):
@@ -136,6 +147,12 @@ class Settings(Struct, frozen=True):
 
     def policy_of(self, queue: str | None) -> Policy:
         return _overridden(self.policy, self.queues[queue].policy) if queue in self.queues else self.policy
+
+    def queue_policies(self) -> Policies:
+        def chosen(queue: str | None) -> QueuePolicy:
+            return QueuePolicy(self.policy_of(queue).scheduler.queue_policy or Policies().default)
+
+        return Policies(chosen(None), {name: chosen(name) for name in self.queues})
 
 
 def _overridden(general: S, particular: S) -> S:

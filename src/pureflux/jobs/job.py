@@ -8,6 +8,7 @@ from typing import Any, Final, Literal
 
 import msgspec
 
+from pureflux.formats import idset
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.formats.revision import revise
 from pureflux.formats.sweep import Variant
@@ -50,6 +51,8 @@ class Job(msgspec.Struct, gc=False):
     has_resources: bool = False
     #: Whether the exec service has let go of all the resources.
     released: bool = False
+    #: The ranks that were given back to the scheduler ahead of the rest.
+    freed: int = 0
     waitstatus: int | None = None
     #: The context of the first of its most severe exceptions.
     exception: Context | None = None
@@ -197,6 +200,10 @@ def _release(job: Job, timestamp: float, context: Context) -> None:
     job.released = job.released or context["final"]
 
 
+def _partial_free(job: Job, timestamp: float, context: Context) -> None:
+    job.freed |= idset.decode(context["ranks"])
+
+
 def _free(job: Job, timestamp: float, context: Context) -> None:
     job.has_resources = False
 
@@ -264,6 +271,7 @@ _UPDATES: Final[dict[str, Callable[[Job, float, Context], None]]] = {
     "finish": _finish,
     "exception": _exception,
     "release": _release,
+    "partial-free": _partial_free,
     "free": _free,
     "clean": _clean,
     "memo": _memo,

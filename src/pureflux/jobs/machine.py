@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import Protocol
 
+from pureflux.formats import idset
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.jobs.job import PRIORITY_HOLD, PRIORITY_MAX, Context, Job, Script, Stage
 from pureflux.jobs.queue import AllocQueue, Requests
@@ -19,6 +20,7 @@ class Effects(Requests, Protocol):
     def record(self, job: Job, timestamp: float, name: str, context: Context | None) -> None: ...
     def store_resources(self, job: Job, R: ResourceSet) -> None: ...
     def free(self, job: Job, R: ResourceSet) -> None: ...
+    def free_part(self, job: Job, R: ResourceSet) -> None: ...
     def start(self, job: Job, R: ResourceSet, *, reattach: bool) -> None: ...
     def interrupt(self, job: Job, exception: Context) -> None: ...
     def run_script(self, job: Job, script: Script) -> None: ...
@@ -52,6 +54,8 @@ class Machine:
         self.starting: set[int] = set()
         #: Which of the prolog and the epilog are configured.
         self.scripts: set[Script] = set()
+        #: Whether the latest scheduler said that it takes a job's resources back in parts.
+        self.partial_ok = False
         self.queue = AllocQueue(effects)
         self._effects = effects
         self._hooks = hooks
@@ -213,6 +217,11 @@ class Machine:
         if final:
             self.starting.remove(job.id)
             self._advance(job, now)
+        elif self.partial_ok and "epilog" not in self.scripts and job.R is not None:
+            named = job.R.ranks if ranks == "all" else idset.decode(ranks)
+            if part := named & job.R.ranks & ~job.freed:
+                self._post(job, now, "partial-free", {"ranks": idset.encode(part)})
+                self._effects.free_part(job, job.R.restrict(part))
 
     def script_finished(self, job: Job, now: float, script: Script, status: int, failure: str | None) -> None:
         if failure and script == "prolog":
@@ -314,7 +323,7 @@ class Machine:
             if not self._run_script(job, now, "epilog"):
                 return
             self._debug(job, now, "debug.free-request")
-            self._effects.free(job, job.R)
+            self._effects.free(job, job.R.restrict(~job.freed) if job.freed else job.R)
             self._post(job, now, "free")
         self._retire(job, now)
 

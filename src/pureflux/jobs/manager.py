@@ -157,6 +157,9 @@ class JobManager:
     def free(self, job: Job, R: ResourceSet) -> None:
         self._sched.free(job, R)
 
+    def free_part(self, job: Job, R: ResourceSet) -> None:
+        self._sched.free(job, R, final=False)
+
     def start(self, job: Job, R: ResourceSet, *, reattach: bool) -> None:
         self._exec.start(job, R, reattach=reattach)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from pureflux.broker.endpoint import Endpoint, method, on_response
 from pureflux.broker.log import Level
+from pureflux.formats import idset
 from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.jobs.job import Job
@@ -53,11 +54,11 @@ class SchedLink:
     def reprioritize(self, job: Job) -> None:
         self._endpoint.calls.notify("sched.prioritize", Prioritize([(job.id, job.priority or 0)]))
 
-    def free(self, job: Job, R: ResourceSet) -> None:
+    def free(self, job: Job, R: ResourceSet, *, final: bool = True) -> None:
         if self._scheduler:
-            self._endpoint.calls.notify("sched.free", Free(job.id, R))
+            self._endpoint.calls.notify("sched.free", Free(job.id, R, final))
         else:
-            self._untold.append(Free(job.id, R))
+            self._untold.append(Free(job.id, R, final))
 
     @method("job-manager.sched-hello", manual=True)
     def hello(self, request: Message, payload: Hello) -> None:
@@ -65,11 +66,17 @@ class SchedLink:
             raise OSError(errno.EPROTO, "job-manager.sched-hello must be called as a streaming RPC")
         if self._scheduler not in (None, request.sender):
             raise OSError(errno.EBUSY, "another scheduler is running")
+        if not payload.partial_ok and any(job.freed for job in self._machine.running.values()):
+            raise OSError(
+                errno.EBUSY, "a job has freed some of its nodes; set partial-ok, or wait until it ends"
+            )
         self._suspend()
+        self._machine.partial_ok = payload.partial_ok
         self._untold.clear()
         for job in self._machine.running.values():
             if job.R is not None:
-                holding = Holding(job.id, job.priority or 0, job.userid, job.t_submit, job.R)
+                free = idset.encode(job.freed) or None
+                holding = Holding(job.id, job.priority or 0, job.userid, job.t_submit, job.R, free)
                 self._endpoint.respond(request, holding)
         self._endpoint.fail(request, errno.ENODATA)
 

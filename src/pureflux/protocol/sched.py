@@ -1,6 +1,6 @@
 """Payloads of the resource allocation protocol (RFC 27)."""
 
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -9,19 +9,34 @@ from pureflux.formats.resource_set import ResourceSet
 from pureflux.formats.sweep import Variant
 
 
+class QueuePolicy(StrEnum):
+    FCFS = "fcfs"
+    EASY = "easy"
+    CONSERVATIVE = "conservative"
+
+
+class Policies(Struct, frozen=True):
+    """What the configuration tells the scheduler."""
+
+    default: QueuePolicy = QueuePolicy.EASY
+    queues: dict[str, QueuePolicy] = {}
+
+
 class Hello(Struct, frozen=True):
     """job-manager.sched-hello, which streams one Holding per job that has resources."""
 
     partial_ok: bool = field(name="partial-ok", default=False)
 
 
-class Holding(Struct, frozen=True):
+class Holding(Struct, frozen=True, omit_defaults=True):
     id: int
     priority: int
     userid: int
     t_submit: float
     #: Beyond the RFC; it saves the scheduler a lookup.
     R: ResourceSet
+    #: An idset of the ranks that the job has given back.
+    free: str | None = None
 
 
 class Ready(Struct, frozen=True, omit_defaults=True):

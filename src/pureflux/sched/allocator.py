@@ -8,6 +8,7 @@ from pureflux.formats.resource_set import Group, ResourceSet
 from pureflux.graph.model import Graph
 from pureflux.sched import record
 from pureflux.sched.errors import Refusal, Undecided
+from pureflux.sched.match import Match
 from pureflux.sched.matcher import Matcher
 from pureflux.sched.request import Request
 from pureflux.sched.usage import Allocation, Usage
@@ -35,25 +36,40 @@ class Allocator:
 
     def allocate(self, jobid: int, request: Request, duration: float, now: float) -> ResourceSet | None:
         """Return the job's R, or None if it has to wait. Raise a Refusal if waiting would not help."""
-        expiration = now + duration if duration else 0.0
-        if (left := self._time_left(now)) and not 0 < duration < left:
-            expiration = self._resources.expiration
+        match = self.match(request)
+        return self.grant(jobid, match, duration, now) if match else None
+
+    def match(self, request: Request) -> Match | None:
+        """Place a request on what is free now. Raise a Refusal if waiting would not help."""
         try:
-            match = self.matcher.match(request, self.usage, self.up)
+            return self.matcher.match(request, self.usage, self.up)
         except Undecided:
             if not self.allocations and request.allowed & self.up == request.allowed:
                 raise
             return None
-        if match is None:
+
+    def find(self, request: Request, usage: Usage) -> Match | None:
+        """Place a request on what another usage leaves free. If undecided, it is taken not to fit."""
+        try:
+            return self.matcher.match(request, usage, self.up)
+        except Undecided:
             return None
+
+    def grant(self, jobid: int, match: Match, duration: float, now: float) -> ResourceSet:
+        """Give a job resources that are free, or raise a Refusal."""
+        expiration = now + duration if duration else 0.0
+        if (left := self._time_left(now)) and not 0 < duration < left:
+            expiration = self._resources.expiration
         resources = record.to_resource_set(match, now, expiration)
         self._add(jobid, match.allocation())
         return resources
 
-    def restore(self, held: Mapping[int, ResourceSet]) -> None:
-        """Mark what running jobs hold."""
+    def restore(self, held: Mapping[int, ResourceSet], freed: Mapping[int, int] | None = None) -> None:
+        """Mark what running jobs hold. `freed` has the ranks that some of them have given back."""
         for jobid, resources in sorted(held.items(), key=lambda entry: entry[1].scheduling is None):
             self._add(jobid, record.to_allocation(resources, self.usage))
+            if freed and jobid in freed:
+                self.free(jobid, freed[jobid])
 
     def free(self, jobid: int, ranks: int | None = None) -> None:
         """Release a job's resources, or only those on some ranks."""

@@ -1,49 +1,60 @@
-"""Decides which pending job may try next. No I/O and no clock."""
+"""The queue policies, and the records that the planner keeps of jobs."""
 
-from bisect import bisect_left, insort
 from collections.abc import Hashable
+from typing import Final
+
+from msgspec import Struct
+
+from pureflux.protocol.sched import QueuePolicy
+from pureflux.sched.forecast import Reservation
+from pureflux.sched.request import Request
+
+#: Orders jobs: the priority, negated, and the ID. Lower goes first.
+Place = tuple[int, int]
 
 
-class StrictPriority:
-    """Highest priority first, then lowest ID. No job passes one of its own queue that has to wait."""
+class Rules(Struct, frozen=True):
+    #: How many of a queue's blocked jobs get a reservation.
+    reservations: int
+    #: Whether a job may pass a blocked one of its own queue.
+    backfill: bool
 
-    def __init__(self) -> None:
-        self._orders: dict[str | None, list[tuple[int, int]]] = {}
-        self._jobs: dict[int, tuple[int, Hashable, str | None]] = {}
-        self._did_not_fit: set[Hashable] = set()
 
-    def add(self, jobid: int, priority: int, request: Hashable, queue: str | None = None) -> None:
-        """Jobs that ask for the same resources have equal requests."""
-        self._jobs[jobid] = priority, request, queue
-        insort(self._orders.setdefault(queue, []), (-priority, jobid))
+RULES: Final = {
+    QueuePolicy.FCFS: Rules(1, backfill=False),
+    QueuePolicy.EASY: Rules(1, backfill=True),
+    QueuePolicy.CONSERVATIVE: Rules(32, backfill=True),
+}
 
-    def remove(self, jobid: int) -> None:
-        priority, _, queue = self._jobs.pop(jobid)
-        order = self._orders[queue]
-        del order[bisect_left(order, (-priority, jobid))]
-        if not order:
-            del self._orders[queue]
 
-    def reprioritize(self, jobid: int, priority: int) -> None:
-        _, request, queue = self._jobs[jobid]
-        self.remove(jobid)
-        self.add(jobid, priority, request, queue)
+class Waiting(Struct, eq=False, gc=False):
+    id: int
+    place: Place
+    request: Request
+    #: 0 means no limit.
+    duration: float
+    queue: str | None
+    reservation: Reservation | None = None
+    #: Whether an earlier start may have become possible since the reservation was made.
+    stale: bool = False
+    #: How many jobs had been started when it first got a reservation.
+    since: int | None = None
 
-    def heads(self) -> list[int]:
-        """The first job of each queue, the best first."""
-        return [jobid for _, jobid in sorted([order[0] for order in self._orders.values()])]
+    def likeness(self) -> Hashable:
+        """If reservations keep a job from starting, they keep those behind it that have the same likeness."""
+        return self.id if self.reservation else (self.request, self.duration)
 
-    def next_to_try(self) -> int | None:
-        """The job to match now. After that, either remove it or say that it did not fit."""
-        for head in self.heads():
-            if self._jobs[head][1] not in self._did_not_fit:
-                return head
-        return None
+    def must_respect(self, other: "Waiting", reservation: Reservation) -> bool:
+        """A job that has its own reservation also keeps the times promised to jobs behind it."""
+        if other.place < self.place:
+            return True
+        return other is not self and self.reservation is not None and reservation.foreseen
 
-    def did_not_fit(self, jobid: int) -> None:
-        if len(self._did_not_fit) > len(self._jobs):
-            self._did_not_fit.intersection_update(request for _, request, _ in self._jobs.values())
-        self._did_not_fit.add(self._jobs[jobid][1])
 
-    def resources_freed(self) -> None:
-        self._did_not_fit.clear()
+class Running(Struct, gc=False):
+    #: Infinite if it has no limit but the instance's.
+    end: float
+    #: How many jobs had been started before it.
+    serial: int
+    #: Its place in the line, if it was backfilled.
+    passed_at: Place | None = None

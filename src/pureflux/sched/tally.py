@@ -8,6 +8,11 @@ class Tally:
     def __init__(self) -> None:
         self._digits: list[int] = []
 
+    def copy(self) -> "Tally":
+        twin = Tally()
+        twin._digits = self._digits.copy()
+        return twin
+
     def change(self, nodes: int, old: int, new: int) -> None:
         """Give a new number to nodes that all have the old one."""
         digits = self._digits

@@ -1,5 +1,6 @@
 """What jobs hold of a graph. An allocation is a value, which can be added to and removed from any `Usage`."""
 
+import copy
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -104,6 +105,12 @@ class Usage:
             self._record(nodes, use := Use(tree))
             for kind in tree.of_type:
                 self.room[kind].change(nodes, 0, use.room(kind))
+
+    def copy(self) -> "Usage":
+        twin = copy.copy(self)
+        twin.room = {kind: tally.copy() for kind, tally in self.room.items()}
+        twin._nodes_with, twin._use_of = self._nodes_with.copy(), self._use_of.copy()
+        return twin
 
     def alike(self, nodes: int) -> Iterator[tuple[Use, int]]:
         """Divide nodes by their state, lowest rank first."""

@@ -1,0 +1,105 @@
+"""The module service. It loads and removes the scheduler, and starts it again if it crashes."""
+
+import asyncio
+import errno
+import time
+from typing import Final
+
+from pureflux.broker.endpoint import Endpoint, method
+from pureflux.broker.log import Level
+from pureflux.broker.router import Router
+from pureflux.protocol import modules
+from pureflux.protocol.message import Message
+from pureflux.protocol.sched import Policies
+from pureflux.sched.scheduler import WINDOW, Scheduler
+
+_NAMES: Final = ("sched", "sched-simple")
+#: The pause before each restart. One crash more than these within the period leaves the scheduler removed.
+_RESTART_SECONDS: Final = (0.0, 1.0, 5.0, 30.0)
+_CRASH_PERIOD_SECONDS: Final = 600.0
+
+
+class ModuleService:
+    def __init__(self, router: Router, policies: Policies) -> None:
+        self._router = router
+        self._policies = policies
+        self._scheduler: Scheduler | None = None
+        self._window: int | None = WINDOW
+        self._changing = asyncio.Lock()
+        self._crashes: list[float] = []
+        self._restart: asyncio.Task[None] | None = None
+        self._endpoint = Endpoint(router, "module")
+        self._endpoint.serve(self)
+
+    async def start(self) -> None:
+        self._scheduler = scheduler = Scheduler(self._router, self._policies, self._crashed)
+        try:
+            await scheduler.start(self._window)
+        except BaseException:
+            self._stop()
+            raise
+
+    def configure(self, policies: Policies) -> None:
+        self._policies = policies
+        if self._scheduler:
+            self._scheduler.configure(policies)
+
+    def close(self) -> None:
+        self._endpoint.close()
+        self._stop()
+
+    @method("module.load")
+    async def load(self, request: Message, payload: modules.Load) -> None:
+        _check_name(payload.path)
+        if payload.exec or payload.name not in (None, *_NAMES):
+            raise OSError(errno.EINVAL, "the scheduler runs only inside the broker, under its own name")
+        window = [WINDOW, *map(modules.queue_depth, payload.args)][-1]
+        async with self._changing:
+            if self._scheduler:
+                raise OSError(errno.EEXIST, "the scheduler is loaded already")
+            self._window = window
+            self._crashes.clear()
+            await self.start()
+
+    @method("module.remove")
+    async def remove(self, request: Message, payload: modules.Remove) -> None:
+        _check_name(payload.name)
+        async with self._changing:
+            restarting = self._restart is not None and self._restart.cancel()
+            if not self._scheduler and not restarting:
+                raise OSError(errno.ENOENT, "the scheduler is not loaded")
+            self._stop()
+
+    @method("module.list")
+    def listing(self, request: Message) -> modules.Modules:
+        if not self._scheduler:
+            return modules.Modules([])
+        idle = int(time.monotonic() - self._scheduler.last_active)
+        return modules.Modules([modules.Module("sched", "builtin", idle, 1, ["sched", "feasibility"], 0, 0)])
+
+    def _stop(self) -> None:
+        scheduler, self._scheduler = self._scheduler, None
+        if scheduler:
+            scheduler.close()
+
+    def _crashed(self) -> None:
+        self._stop()
+        now = time.monotonic()
+        self._crashes = [*(then for then in self._crashes if now - then < _CRASH_PERIOD_SECONDS), now]
+        if len(self._crashes) > len(_RESTART_SECONDS):
+            text = "the scheduler keeps crashing, so no job starts until `flux module load sched`"
+            self._endpoint.log(Level.ERR, text)
+        else:
+            self._restart = self._endpoint.spawn(self._start_again(_RESTART_SECONDS[len(self._crashes) - 1]))
+
+    async def _start_again(self, pause: float) -> None:
+        self._endpoint.log(Level.WARNING, f"the scheduler has crashed; starting it again in {pause:g}s")
+        await asyncio.sleep(pause)
+        async with self._changing:
+            if not self._scheduler:
+                await self.start()
+
+
+def _check_name(name: str) -> None:
+    if name not in _NAMES:
+        raise OSError(errno.ENOENT, "no such module; only the scheduler, sched, can be loaded and removed")
