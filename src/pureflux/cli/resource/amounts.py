@@ -21,12 +21,12 @@ class Portion(Protocol):
 class OtherTypes:
     """A place is a rank, or `outside`, which is one bit above all ranks."""
 
-    def __init__(self, connection: Connection, ranks: int) -> None:
+    def __init__(self, amounts: list[Amount], ranks: int) -> None:
         self.outside = 1 << ranks.bit_length()
         #: The places that have anything unused, and those that have anything in use.
         self.unused = self.used = 0
         self._by_type: dict[str, list[tuple[int, Amount]]] = {}
-        for amount in _fetch(connection):
+        for amount in amounts:
             places = self.outside if amount.ranks is None else idset.decode(amount.ranks)
             self._by_type.setdefault(amount.type, []).append((places, amount))
             self.unused |= places if amount.used < amount.total else 0
@@ -62,7 +62,8 @@ def _field(amounts: list[tuple[int, Amount]]) -> Field:
     return Field(printable(first.type.upper() + f"({first.unit})" * bool(first.unit)), total)
 
 
-def _fetch(connection: Connection) -> list[Amount]:
+def fetch_amounts(connection: Connection) -> list[Amount]:
+    """Another scheduler than ours has none."""
     try:
         return connection.call("sched.resource-amounts", None, Amounts).amounts
     except OSError as error:

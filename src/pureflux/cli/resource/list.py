@@ -7,10 +7,11 @@ from typing import Final
 from msgspec import Struct
 
 from pureflux.cli.named_formats import NamedFormat, choose_format, configured_value
-from pureflux.cli.resource.amounts import OtherTypes
+from pureflux.cli.resource.amounts import OtherTypes, fetch_amounts
 from pureflux.cli.resource.selection import Selection, add_layout, merged, selecting_parser
 from pureflux.cli.table import Field, Table
 from pureflux.formats import idset
+from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.protocol.connection import Connection
 
@@ -53,11 +54,13 @@ def main(argv: list[str]) -> int:
     text = choose_format(options.format, "resource list", _FORMATS)
     if text is None:
         return 0
+    default = options.format in (None, "default") and text == _FORMATS["default"].format
     with Connection() as connection:
         selection = Selection(connection, options)
-        others = OtherTypes(connection, selection.everything.ranks)
+        amounts = fetch_amounts(connection) if default or not _is_plain(text) else []
+    others = OtherTypes(amounts, selection.everything.ranks)
     more = others.fields(_FIELDS)
-    if more and options.format in (None, "default") and text == _FORMATS["default"].format:
+    if more and default:
         text = _COLUMNS + " +:{nodelist}" + "".join(f" +:{{{name}:>}}" for name in more)
     table = Table(text, _FIELDS | more)
     places = 0
@@ -79,6 +82,15 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "--skip-empty", action=argparse.BooleanOptionalAction, help="leave out empty lines, as -i does"
     )
     return parser.parse_args(argv)
+
+
+def _is_plain(text: str) -> bool:
+    """Whether a format can do without other types."""
+    try:
+        Table(text, _FIELDS)
+    except FormatError:
+        return False
+    return True
 
 
 def _rows(selection: Selection, hidden_queues: list[str], others: OtherTypes, places: int) -> Iterator[_Row]:
