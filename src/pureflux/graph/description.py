@@ -13,12 +13,18 @@ from msgspec.structs import replace
 
 from pureflux.formats import hostlist, idset, size, slotmap
 from pureflux.formats.errors import FormatError
+from pureflux.graph.channels import PREFIX
 
 MAX_NODES: Final = 131_072
 MAX_INSIDE_A_NODE: Final = 16_384
 MAX_OUTSIDE_NODES: Final = 32_768
 MAX_DEPTH: Final = 32
 MAX_POOL_SIZE: Final = 2**63 - 1
+#: How many units lie above a node, summed over all nodes.
+MAX_CHANNEL_LINKS: Final = 1 << 20
+
+_WATTS: Final = {"w": 1, "kw": 10**3, "mw": 10**6, "gw": 10**9}
+_SMALLER_UNITS: Final = {"bytes": ("GB", "MB", "KB", "B"), "bytes/s": ("MB/s", "B/s"), "watts": ("kW", "W")}
 
 
 class Vertex(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -36,11 +42,25 @@ class Vertex(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     kind: Annotated[int, Meta(ge=0)] | None = None
 
 
-class Description(Struct, frozen=True):
+class Channel(Struct, frozen=True, omit_defaults=True):
+    """A unit that carries at most `size` of a type to some nodes together."""
+
+    type: str
+    name: str
+    #: An idset of places among the tree's nodes, depth first.
+    nodes: str
+    size: Annotated[int, Meta(ge=1)]
+    unit: str = ""
+
+
+class Description(Struct, frozen=True, omit_defaults=True):
     #: A hostlist of the tree's nodes, depth first.
     hosts: str
     tree: tuple[Vertex, ...]
     kinds: tuple[tuple[Vertex, ...], ...]
+    channels: tuple[Channel, ...] = ()
+    #: The JGF document that all this was read from, deflated and in base64.
+    source: str = ""
 
 
 def describe(tree: Sequence[Vertex], hosts: Sequence[str]) -> Description:
@@ -78,8 +98,21 @@ def walk(tree: Iterable[Vertex], times: int = 1, depth: int = 1) -> Iterator[tup
 
 def measure(unit: str) -> tuple[str, int]:
     """What a unit measures, and how many of the smallest such units it is."""
-    nbytes = size.unit_bytes(unit) if unit else None
-    return (unit.casefold(), 1) if nbytes is None else ("bytes", nbytes)
+    folded = unit.casefold()
+    if folded in _WATTS:
+        return "watts", _WATTS[folded]
+    amount = unit[:-2] if folded.endswith("/s") else unit
+    nbytes = size.unit_bytes(amount) if amount else None
+    return (folded, 1) if nbytes is None else ("bytes" + folded[len(amount) :], nbytes)
+
+
+def exactly(amount: int, unit: str) -> tuple[int, str]:
+    """An amount of the smallest unit as a size in this one, unless only a smaller one is exact."""
+    for each in (unit, *_SMALLER_UNITS.get(measure(unit)[0], ())):
+        scale = measure(each)[1]
+        if amount % scale == 0:
+            break
+    return amount // scale, each
 
 
 def numbered_ids(content: Sequence[Vertex], kind: str) -> int:
@@ -135,7 +168,9 @@ def check(description: Description) -> None:
         numbered_ids(content, "core")
         numbered_ids(content, "gpu")
     units: dict[str, str | None] = {}
-    for vertex in outside + inside:
+    carried = [Vertex(each.type, size=each.size, unit=each.unit) for each in description.channels]
+    _check_channels(description.channels, nnodes)
+    for vertex in outside + inside + carried:
         _check_vertex(vertex)
         unit = None if vertex.size is None else vertex.unit
         first = units.setdefault(vertex.type, unit)
@@ -145,15 +180,32 @@ def check(description: Description) -> None:
             raise FormatError(f"{vertex.type} is counted both in {first!r} and in {unit!r}; use one unit")
 
 
+def _check_channels(channels: Sequence[Channel], nnodes: int) -> None:
+    if len(channels) > MAX_OUTSIDE_NODES:
+        raise FormatError(f"the channels have {len(channels)} units; the limit is {MAX_OUTSIDE_NODES}")
+    links = 0
+    for channel in channels:
+        runs = idset.decode_ranges(channel.nodes)
+        if runs and runs[-1].stop > nnodes:
+            raise FormatError(f"the channel {channel.name!r} serves a node that the graph does not have")
+        links += sum(map(len, runs))
+    if links > MAX_CHANNEL_LINKS:
+        raise FormatError(f"the nodes' paths have {links} units in all; the limit is {MAX_CHANNEL_LINKS}")
+
+
 def _check_vertex(vertex: Vertex) -> None:
     if vertex.type == "slot":
         raise FormatError("a cluster has no slots; they belong in a job's request")
+    if vertex.type.startswith(PREFIX):
+        raise FormatError(f"types that start with {PREFIX!r} are reserved; rename {vertex.type!r}")
     if vertex.size is not None and vertex.type in ("node", "core", "gpu"):
         raise FormatError(f"a {vertex.type} cannot be a pool; remove its unit")
     if vertex.size is not None and vertex.size > MAX_POOL_SIZE:
         raise FormatError(f"a pool of {vertex.type} is larger than {MAX_POOL_SIZE}; use a larger unit")
     if vertex.children and vertex.size is not None:
-        raise FormatError(f"{vertex.type} has a unit, so it is a pool, and nothing can be below it")
+        raise FormatError(
+            f"{vertex.type} has a unit, so it is a pool, and nothing can be below it but the nodes it serves"
+        )
     if vertex.children and vertex.type == "node":
         raise FormatError("a stored node has a kind instead of children")
     if vertex.ids is not None and vertex.type not in ("core", "gpu"):
@@ -163,7 +215,8 @@ def _check_vertex(vertex: Vertex) -> None:
 def to_scheduling(description: Description) -> dict[str, Any] | None:
     """R's `scheduling` key for an instance, or None if `R_lite` says it all."""
     inside = (vertex for content in description.kinds for vertex, _ in walk(content))
-    if all(vertex.type in ("node", "core", "gpu") for vertex in (*description.tree, *inside)):
+    plain = all(vertex.type in ("node", "core", "gpu") for vertex in (*description.tree, *inside))
+    if plain and not description.channels and not description.source:
         return None
     graph = msgspec.json.decode(msgspec.json.encode(description))
     return {"writer": slotmap.WRITER, "version": slotmap.VERSION, "graph": graph}

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from pureflux.formats import hostlist, idset
 from pureflux.formats.resource_set import ResourceSet
-from pureflux.graph import cluster, description
+from pureflux.graph import channels, cluster, description
 from pureflux.graph.description import Description, Vertex
 from pureflux.graph.tree import ROOT, Entry, Tree
 
@@ -17,6 +17,7 @@ class Graph:
 
     def __init__(self, resources: ResourceSet) -> None:
         described = cluster.description_of(resources) or _NO_DESCRIPTION
+        self.resources = resources
         self.ranks = resources.ranks
         self.hosts = {rank: host for rank, host, _, _ in resources.nodes()}
         #: Several brokers may share a host.
@@ -28,8 +29,14 @@ class Graph:
         self.units: dict[str, str] = {}
 
         entries: list[Entry] = []
-        places = self._match_hosts(described, self._flatten(described.tree, entries, Counter(), -1))
+        in_order = self.ranks_in(described)
+        places = dict(zip(in_order, self._flatten(described.tree, entries, Counter(), -1), strict=True))
+        first_unit = len(entries)
+        entries += self._unit_entries(described)
         self.outside = Tree(entries)
+        self.channels = self._channels(described, in_order, self.outside.vertices[first_unit:])
+        #: In a node with no limit of its own, the pools that stand for what its channels carry.
+        self.implied: dict[Tree, int] = {}
 
         alike: defaultdict[tuple[int | None, int, int], list[int]] = defaultdict(list)
         beside: defaultdict[int, list[int]] = defaultdict(list)
@@ -42,8 +49,9 @@ class Graph:
             alike[kind, cores, gpus].append(rank)
         #: The inside of each kind of node, with the nodes of that kind.
         self.insides = {
-            self._inside(() if kind is None else described.kinds[kind], cores, gpus): idset.from_ids(ranks)
+            self._inside(() if kind is None else described.kinds[kind], cores, gpus, supplies): nodes
             for (kind, cores, gpus), ranks in alike.items()
+            for supplies, nodes in self._by_supplies(idset.from_ids(ranks)).items()
         }
         self.inside_types = {kind for tree in self.insides for kind in tree.of_type}
 
@@ -59,7 +67,9 @@ class Graph:
             self.outside.type_of[vertex] for vertex in self._nodes_below if vertex != ROOT
         }
 
-        kind_of = {rank: kind for kind, ranks in enumerate(alike.values()) for rank in ranks}
+        kind_of = {
+            rank: kind for kind, ranks in enumerate(self.insides.values()) for rank in idset.ids(ranks)
+        }
         kinds_in: dict[int, Hashable] = {
             vertex: tuple(sorted(kind_of[rank] for rank in ranks)) for vertex, ranks in beside.items()
         }
@@ -70,17 +80,38 @@ class Graph:
     def nodes_below(self, vertex: int) -> int:
         return self._nodes_below.get(vertex, 0)
 
-    def _match_hosts(
-        self, described: Description, nodes: Iterator[tuple[int, int | None]]
-    ) -> dict[int, tuple[int, int | None]]:
-        """Give each rank its place in the description. Hosts of one name are taken in order."""
+    def ranks_in(self, described: Description) -> list[int | None]:
+        """The rank of each node of a description, if it exists. Hosts of one name are taken in order."""
         unplaced = {host: iter(ranks) for host, ranks in self.ranks_of.items()}
         hosts = hostlist.expand(described.hosts) if described.hosts else []
-        return {
-            rank: place
-            for host, place in zip(hosts, nodes, strict=True)
-            if host in unplaced and (rank := next(unplaced[host], None)) is not None
-        }
+        return [next(unplaced[host], None) if host in unplaced else None for host in hosts]
+
+    def _unit_entries(self, described: Description) -> Iterator[Entry]:
+        numbered: Counter[str] = Counter()
+        for channel in described.channels:
+            size = channel.size * self._note_unit(Vertex(channel.type, unit=channel.unit))
+            yield Entry(channels.PREFIX + channel.type, numbered[channel.type], -1, size)
+            numbered[channel.type] += 1
+        self.units |= {channels.PREFIX + kind: self.units[kind] for kind in numbered}
+
+    def _channels(
+        self, described: Description, in_order: list[int | None], vertices: list[int]
+    ) -> channels.Channels:
+        units = []
+        for channel, vertex in zip(described.channels, vertices, strict=True):
+            ranks = (in_order[place] for place in idset.ids(idset.decode(channel.nodes)))
+            if nodes := idset.from_ids(rank for rank in ranks if rank is not None):
+                size = self.outside.pools[channels.PREFIX + channel.type][vertex]
+                units.append(channels.Unit(channel.type, channel.name, vertex, size, nodes))
+        return channels.Channels(units)
+
+    def _by_supplies(self, nodes: int) -> dict[tuple[tuple[str, int], ...], int]:
+        """Divide nodes by the most of each channelled type that their paths can carry."""
+        divided: defaultdict[tuple[tuple[str, int], ...], int] = defaultdict(int)
+        for path, alike in self.channels.paths(nodes):
+            narrowest = {unit.type: unit.size for unit in sorted(path, key=lambda unit: -unit.size)}
+            divided[tuple(sorted(narrowest.items()))] |= alike
+        return divided
 
     def _flatten(
         self, tree: Sequence[Vertex], entries: list[Entry], numbered: Counter[str], parent: int
@@ -105,7 +136,9 @@ class Graph:
             self.units[pool.type] = pool.unit
         return scale
 
-    def _inside(self, content: Sequence[Vertex], cores: int, gpus: int) -> Tree:
+    def _inside(
+        self, content: Sequence[Vertex], cores: int, gpus: int, supplies: Sequence[tuple[str, int]]
+    ) -> Tree:
         entries: list[Entry] = []
         list(self._flatten(content, entries, Counter(), -1))
         unplaced = {"core": cores, "gpu": gpus}
@@ -121,4 +154,7 @@ class Graph:
             moved[position] = len(kept)
             kept.append(Entry(entry.type, entry.id, moved[entry.parent], entry.size))
         kept.extend(Entry(kind, number, -1) for kind, ids in unplaced.items() for number in idset.ids(ids))
-        return Tree(kept)
+        own = {entry.type for entry in kept}
+        tree = Tree(kept + [Entry(kind, 0, -1, size) for kind, size in supplies if kind not in own])
+        self.implied[tree] = idset.from_ids(tree.vertices[len(kept) :])
+        return tree

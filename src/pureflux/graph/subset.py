@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from pureflux.formats import idset
 from pureflux.formats.resource_set import Group, ResourceSet
-from pureflux.graph import description
-from pureflux.graph.description import Vertex
+from pureflux.graph import channels, description
+from pureflux.graph.description import Channel, Vertex
 from pureflux.graph.model import Graph
 from pureflux.graph.tree import ROOT, Tree
 
@@ -44,12 +44,22 @@ def extract(
     graph: Graph, nodes: Sequence[tuple[int, Part]], outside: Part | None, *, renumber_cores: bool = False
 ) -> ResourceSet:
     """An R whose ranks count `nodes`, which are ranks of the graph, each with the part of it to keep."""
+    outside = outside or Part(graph.outside, 0)
+    amounts = dict(outside.amounts)
+    carried = {
+        unit: amount
+        for unit in graph.channels.units
+        if (amount := unit.size if outside.vertices >> unit.vertex & 1 else amounts.get(unit.vertex))
+    }
+    # A whole node has its pool of a channelled type, but is of no use without a share of its path.
+    left_out = graph.channels.types - {unit.type for unit in carried}
+    left_out |= {channels.PREFIX + kind for kind in graph.channels.types}
 
     @functools.cache
     def inside(part: Part) -> tuple[Vertex, int, int]:
         cores, gpus = (part.tree.ids(kind, part.vertices) for kind in _NUMBERED)
         numbers = {id: index if renumber_cores else id for index, id in enumerate(idset.ids(cores))}
-        content = _Builder(graph, part, numbers).below(ROOT)
+        content = _Builder(graph, part, left_out, numbers).below(ROOT)
         return Vertex("node", children=content), idset.from_ids(numbers.values()), gpus
 
     alike: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
@@ -58,15 +68,16 @@ def extract(
         alike[inside(part)[1:]].append(new_rank)
         held_by[graph.holder[rank]].append((rank, part))
 
-    depth_first: list[str] = []
+    depth_first: list[int] = []
 
     def nodes_in(vertex: int) -> list[Vertex]:
-        depth_first.extend(graph.hosts[rank] for rank, _ in held_by.get(vertex, ()))
+        depth_first.extend(rank for rank, _ in held_by.get(vertex, ()))
         return [inside(part)[0] for _, part in held_by.get(vertex, ())]
 
-    outside = outside or Part(graph.outside, 0)
     outside = outside._replace(vertices=outside.vertices | idset.from_ids(held_by))
-    tree = _Builder(graph, outside, {}, nodes_in).below(ROOT)
+    tree = _Builder(graph, outside, left_out, {}, nodes_in).below(ROOT)
+    described = description.describe(tree, [graph.hosts[rank] for rank in depth_first])
+    described = replace(described, channels=_channels(graph, carried, depth_first))
     properties = {
         name: idset.from_ids(new_rank for new_rank, (rank, _) in enumerate(nodes) if having >> rank & 1)
         for name, having in graph.properties.items()
@@ -75,7 +86,25 @@ def extract(
         [Group(idset.from_ids(ranks), cores, gpus) for (cores, gpus), ranks in alike.items()],
         [graph.hosts[rank] for rank, _ in nodes],
         properties={name: ranks for name, ranks in properties.items() if ranks},
-        scheduling=description.to_scheduling(description.describe(tree, depth_first)),
+        scheduling=description.to_scheduling(described),
+    )
+
+
+def _channels(graph: Graph, carried: Mapping[channels.Unit, int], ranks: list[int]) -> tuple[Channel, ...]:
+    """The units above these nodes, each as large as what it carries for them."""
+    places: defaultdict[channels.Unit, list[int]] = defaultdict(list)
+    for place, rank in enumerate(ranks if carried else ()):
+        for unit in graph.channels.path(1 << rank)[0]:
+            places[unit].append(place)
+    return tuple(
+        Channel(
+            unit.type,
+            unit.name,
+            idset.encode(idset.from_ids(places[unit])),
+            *description.exactly(amount, graph.units[unit.type]),
+        )
+        for unit, amount in carried.items()
+        if unit in places
     )
 
 
@@ -112,6 +141,7 @@ class _Builder:
         self,
         graph: Graph,
         part: Part,
+        left_out: set[str],
         core_numbers: Mapping[int, int],
         nodes_in: Callable[[int], list[Vertex]] = lambda vertex: [],
     ) -> None:
@@ -123,7 +153,7 @@ class _Builder:
         kept = part.vertices | idset.from_ids(self._amounts)
         self._children: defaultdict[int, list[int]] = defaultdict(list)
         for vertex in tree.vertices:
-            if tree.subtree(vertex) & kept:
+            if tree.subtree(vertex) & kept and tree.type_of[vertex] not in left_out:
                 self._children[tree.parent[vertex]].append(vertex)
 
     def below(self, vertex: int) -> tuple[Vertex, ...]:
@@ -139,12 +169,8 @@ class _Builder:
         return Vertex(kind, children=self.below(vertex), ids=ids)
 
     def _pool(self, kind: str, amount: int) -> Vertex:
-        """In the cluster's unit, unless only a smaller one is exact. Only bytes have several."""
-        for unit in (self._units[kind], "GB", "MB", "KB", "B"):
-            scale = description.measure(unit)[1]
-            if amount % scale == 0:
-                break
-        return Vertex(kind, size=amount // scale, unit=unit)
+        size, unit = description.exactly(amount, self._units[kind])
+        return Vertex(kind, size=size, unit=unit)
 
 
 def _with_ids_joined(siblings: Iterable[Vertex]) -> list[Vertex]:
