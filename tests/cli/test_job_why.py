@@ -55,6 +55,18 @@ def test_a_job_that_the_scheduler_has_not_been_sent(instance):
     instance("cancel", "--all")
 
 
+def test_a_reservation_and_then_no_scheduler(instance):
+    running(instance, "-n3", "-t30m")
+    wide, small = instance("submit", "-n4", "-t5m", "true"), instance("submit", "-t2h", "true")
+    while "Estimated start" not in (text := instance("job", "why", wide)):
+        pass
+    assert re.search(r"Estimated start: .* \(in (29|30)m\)$", text)
+    assert causes(instance, small) == ["ahead", "reservation"]
+    instance("module", "remove", "sched")
+    assert causes(instance, small) == ["ahead", "scheduler"]
+    assert "no scheduler is running" in instance("job", "why", small)
+
+
 def test_the_cap_of_a_sweep(instance):
     cap = '--setattr=max-running={"limit":1,"group":"g"}'
     first = running(instance, cap)

@@ -9,6 +9,7 @@ COMMANDS: Final = {
     "tree": "draw the resource graph, with what is in use",
     "info": "count nodes, cores and GPUs",
     "R": "print resources as R (RFC 20)",
+    "graph": "print the resource graph as JGF (RFC 40)",
     "status": "list nodes as available, drained, excluded or offline",
     "drain": "keep new jobs off nodes, or list those that are drained",
     "undrain": "let drained nodes have jobs again",

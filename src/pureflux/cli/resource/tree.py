@@ -1,9 +1,10 @@
 """flux resource tree"""
 
+import errno
 from collections.abc import Iterator
 from typing import Final
 
-from pureflux.cli.parsing import Parser
+from pureflux.cli.parsing import CommandError, Parser
 from pureflux.cli.resource.amounts import number
 from pureflux.cli.text import printable
 from pureflux.protocol.connection import Connection
@@ -17,7 +18,12 @@ def main(argv: list[str]) -> int:
     parser.add_argument("-i", "--include", metavar="TARGETS", help="only these ranks or hosts")
     options = parser.parse_args(argv)
     with Connection() as connection:
-        root = connection.call("sched.resource-tree", TreeOf(options.include), Branch)
+        try:
+            root = connection.call("sched.resource-tree", TreeOf(options.include), Branch)
+        except OSError as error:
+            if error.errno != errno.ENOSYS:
+                raise
+            raise CommandError("the tree comes from pureflux's scheduler, which is not running") from None
     print(f"cluster: {number(root.used)} of {number(root.total)} node{'s' * (root.total != 1)} in use")
     for line in _lines(root, ""):
         print(printable(line))
