@@ -242,7 +242,7 @@ class Scheduler:
             text = f"its queue's policy is fcfs, and {fluid.encode(other)} is ahead of it"
             reasons.append(Reason("fcfs", text, [other]))
         elif (other := obstacle.reserved_for) is not None:
-            text = f"it fits now, but could delay {fluid.encode(other)}, which has a reservation"
+            text = f"it fits now, but only on resources in the reservation of {fluid.encode(other)}"
             reasons.append(Reason("reservation", text, [other], obstacle.reserved_at))
         return Explanation(jobid, reasons, obstacle.estimate)
 
