@@ -131,16 +131,17 @@ async def test_cancelling_or_demoting_the_head_lets_others_start():
 
 
 @on_a_loop
-async def test_a_request_that_did_not_fit_is_not_tried_until_something_is_freed(matches):
+async def test_a_request_that_did_not_fit_is_not_tried_until_something_is_freed(matches, monkeypatch):
+    monkeypatch.setattr(pacing, "REFRESH_SECONDS", 600)
     site = await Neighbours("node/core").start()
     site.ask(1, "slot/core")
     site.ask(2, "slot/core")
     await site.news()
+    matches.clear()
     site.ask(3, "slot/core", priority=30)
     site.tell("sched.cancel", sched.CancelAlloc(2))
     await site.news()
-    assert len(matches) == 2
-    assert matches[0] is matches[1]
+    assert matches == []
     site.free(1)
     assert await site.news() == ["3 rank0/core0"]
 
@@ -230,6 +231,28 @@ async def test_a_new_scheduler_learns_what_running_jobs_hold():
     assert await site.news() == ["2 rank0/core1", "3 ANNOTATE"]
     site.free(1)
     assert await site.news() == ["3 rank0/core0"]
+
+
+@on_a_loop
+async def test_estimates_are_annotated_changed_and_removed():
+    site = await Neighbours("node=2/core", "easy").start()
+    site.ask(1, "slot/node", duration=100)
+    site.ask(2, "slot=2/node")
+    site.ask(3, "slot/node", duration=10)
+    assert await site.news() == ["1 rank0/core0", "3 rank1/core0", "2 ANNOTATE"]
+    end = site.running[1].expiration
+    assert site.last[1].annotations["sched"]["selection_type"] == "backfilled"
+    assert site.last[2].annotations["sched"]["t_estimate"] == end
+
+    def extend(jobid, expiration):
+        return site.endpoint.calls.call("sched.expiration", sched.Expiration(jobid, expiration), dict)
+
+    with pytest.raises(OSError, match="was backfilled, and would delay"):
+        await extend(3, end + 1)
+    for expiration, estimate in [(end + 50, end + 50), (0, None)]:
+        await extend(1, expiration)
+        assert await site.news() == ["2 ANNOTATE"]
+        assert site.last[0].annotations["sched"]["t_estimate"] == estimate
 
 
 @on_a_loop
