@@ -26,7 +26,7 @@ _TOP_KEYS = ("version", "resources", "tasks", "attributes")
 _SYSTEM = ("attributes", "system")
 _SYSTEM_KEYS = (
     *("duration", "cwd", "environment", "job", "shell", "files", "constraints", "dependencies"),
-    *("queue", "bank", "project", "preemptible-after"),
+    *("queue", "bank", "project", "preemptible-after", "placement"),
 )
 
 
@@ -162,7 +162,7 @@ def _read_system(value: object) -> dict[str, Any]:
     for key, item in system.items():
         path = (*_SYSTEM, key)
         match key:
-            case "cwd" | "queue" | "bank" | "project":
+            case "cwd" | "queue" | "bank" | "project" | "placement":
                 values.os_text(item, path)
             case "shell":
                 values.mapping(values.mapping(item, path).get("options", {}), (*path, "options"))

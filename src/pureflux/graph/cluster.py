@@ -103,7 +103,7 @@ def _is_fluxions(scheduling: dict[str, Any]) -> bool:
 
 
 def _find_channels(tree: Iterable[Vertex], first: int, found: list[Channel], ids: Counter[str]) -> int:
-    """Add the pools that have nodes below them. `first` nodes lie before the tree; return how many in it too."""
+    """Add the pools that have nodes below them. Takes the place of the first node, and returns the next."""
     for vertex in tree:
         if vertex.type == "node":
             first += vertex.count

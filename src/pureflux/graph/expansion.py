@@ -1,6 +1,7 @@
 """Turns the matcher's compact graph into pools and edges, for walkers and for JGF."""
 
 import functools
+import itertools
 from collections import defaultdict
 from typing import Any
 
@@ -88,7 +89,7 @@ class Expansion:
             for kind in dict.fromkeys(unit.type for unit in path):
                 own = [pool_of[unit] for unit in path if unit.type == kind]
                 if kind in graph.channels.nested:
-                    edges |= {(upper, lower, kind): None for upper, lower in zip(own, own[1:], strict=False)}
+                    edges |= {(upper, lower, kind): None for upper, lower in itertools.pairwise(own)}
                     own = own[-1:]
                 edges |= {(pool, self.nodes[rank], kind): None for pool in own for rank in idset.ids(nodes)}
         for source, target, kind in edges:

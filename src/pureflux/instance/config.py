@@ -14,6 +14,7 @@ class FakeResources(Struct, frozen=True, rename="kebab"):
     cores_per_node: Annotated[int, Meta(ge=1)] = 64
     gpus_per_node: Annotated[int, Meta(ge=0)] = 0
     host_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+\Z")] = "fake"
+    hwloc_xml_path: str | None = None
 
 
 class Exec(Struct, frozen=True, rename="kebab"):

@@ -1,10 +1,12 @@
 """What an instance schedules: the machines of its brokers, or a pretend cluster."""
 
+import codecs
 import itertools
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pureflux.broker.log import Level, Log
 from pureflux.broker.membership import Membership
@@ -89,18 +91,29 @@ def _configured(plan: Plan, network: Network) -> ResourceSet | None:
 
 def _described(text: str) -> ResourceSet:
     try:
-        if os.path.exists(text) or text.endswith((".json", ".yaml", ".yml")):
-            return cluster.from_document(document.load(Path(text).read_bytes()))
+        if os.path.exists(text) or text.endswith((".json", ".yaml", ".yml", ".xml")):
+            data = Path(text).read_bytes()
+            if data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<") or text.endswith(".xml"):
+                return cluster.inventory([{"type": "node", "count": 1, "with": _from_hwloc(data)}])
+            return cluster.from_document(document.load(data))
         return cluster.inventory(shape.parse(text))
     except FormatError as error:
         raise FormatError(f"--cluster: {error}") from None
 
 
+def _from_hwloc(data: bytes) -> list[dict[str, Any]]:
+    from pureflux.graph import hwloc
+
+    return hwloc.shape(data)
+
+
 def _fake(fake: FakeResources) -> ResourceSet:
     inside = {"core": fake.cores_per_node, "gpu": fake.gpus_per_node}
     parts = [{"type": kind, "count": count} for kind, count in inside.items() if count]
-    nodes = [{"type": "node", "count": fake.nnodes, "with": parts}]
     try:
+        if fake.hwloc_xml_path is not None:
+            parts = _from_hwloc(Path(fake.hwloc_xml_path).read_bytes())
+        nodes = [{"type": "node", "count": fake.nnodes, "with": parts}]
         ranks = range(cluster.inventory(nodes).nnodes)  # which refuses an absurd size before it is named
         return cluster.inventory(nodes, [f"{fake.host_prefix}{rank}" for rank in ranks])
     except FormatError as error:

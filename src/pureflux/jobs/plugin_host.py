@@ -5,10 +5,7 @@ import contextlib
 import errno
 import fnmatch
 import functools
-import importlib
 import importlib.metadata
-import importlib.util
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -29,6 +26,7 @@ from pureflux.jobs.plugins.begin_time import BeginTime
 from pureflux.jobs.plugins.named import Named
 from pureflux.jobs.plugins.policy import QueuePolicy
 from pureflux.jobs.plugins.singleton import Singleton
+from pureflux.platform import modules
 from pureflux.store.journal import Journal
 
 ENTRY_POINT_GROUP: Final = "pureflux.plugins"
@@ -139,15 +137,7 @@ def _find(name: str) -> Factory:
     source, _, attribute = _SHIPPED.get(name, name).partition(":")
     if source.endswith(".so"):
         raise ValueError("plugins are written in Python")
-    if (
-        source.endswith(".py")
-        and (spec := importlib.util.spec_from_file_location(f"<{source}>", source))
-        and spec.loader
-    ):
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    else:
-        module = importlib.import_module(source)
+    module = modules.load(source)
     if attribute:
         return cast(Factory, getattr(module, attribute))
     classes = [

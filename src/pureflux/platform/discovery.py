@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -38,6 +39,10 @@ class Machine(Struct, frozen=True):
     memory_mb: int
     #: What could not be discovered, and why.
     warnings: list[str]
+    #: The socket that each GPU is attached to, where that is known.
+    gpu_sockets: dict[tuple[str, str], int] = {}
+    #: For each socket, the fraction of the memory that is its own.
+    memory_shares: tuple[float, ...] = ()
 
     @property
     def core_cpus(self) -> tuple[Core, ...]:
@@ -45,15 +50,27 @@ class Machine(Struct, frozen=True):
 
     def shape(self) -> list[dict[str, Any]]:
         """The machine as an RFC 14 resources list."""
-        parts: list[dict[str, Any]] = [
-            {"type": "socket", "count": 1, "with": [{"type": "core", "count": len(cores)}]}
-            for cores in self.sockets
+        outside = len(self.sockets)
+        homes = [self.gpu_sockets.get(gpu, outside) for gpu in self.gpus]
+        # A shape numbers its GPUs depth first, and binding must find the same GPU under each number.
+        gpus = Counter(homes if homes == sorted(homes) else [outside] * len(homes))
+        memory = Counter(dict(enumerate(round(self.memory_mb * share) for share in self.memory_shares)))
+        rest = self.memory_mb - memory.total()
+        memory[outside if rest > outside else max(range(outside + 1), key=memory.__getitem__)] += rest
+
+        def content(place: int, cores: int = 0) -> list[dict[str, Any]]:
+            found: list[dict[str, Any]] = [
+                {"type": "core", "count": cores},
+                {"type": "gpu", "count": gpus[place]},
+                {"type": "memory", "count": memory[place], "unit": "MB"},
+            ]
+            return [vertex for vertex in found if vertex["count"] > 0]
+
+        parts = [
+            {"type": "socket", "count": 1, "with": content(place, len(cores))}
+            for place, cores in enumerate(self.sockets)
         ]
-        if self.gpus:
-            parts.append({"type": "gpu", "count": len(self.gpus)})
-        if self.memory_mb:
-            parts.append({"type": "memory", "count": self.memory_mb, "unit": "MB"})
-        return [{"type": "node", "count": 1, "with": parts}]
+        return [{"type": "node", "count": 1, "with": parts + content(outside)}]
 
 
 def discover(environment: Mapping[str, str], root: Path = _FILE_SYSTEM_ROOT) -> Machine:
@@ -75,7 +92,15 @@ def discover(environment: Mapping[str, str], root: Path = _FILE_SYSTEM_ROOT) -> 
     except (OSError, ValueError) as error:
         warnings.append(f"cgroup limits on CPU time and memory are unknown: {error}")
     gpus = find_gpus(environment, root, warnings)
-    return Machine(tuple(map(tuple, sockets)), tuple(gpus), memory // _MB, warnings)
+    homes = {gpu: _socket_of(folder / "local_cpulist", sockets) for gpu, folder in gpus.items()}
+    return Machine(
+        tuple(map(tuple, sockets)),
+        tuple(gpus),
+        memory // _MB,
+        warnings,
+        {gpu: socket for gpu, socket in homes.items() if socket is not None},
+        _memory_shares(root, sockets),
+    )
 
 
 def all_cores(root: Path = _FILE_SYSTEM_ROOT) -> list[Core]:
@@ -114,15 +139,36 @@ def _first_cores(sockets: list[list[Core]], count: int) -> list[list[Core]]:
     return kept
 
 
-def _physical_memory(root: Path) -> int:
-    """The bytes on the NUMA nodes of our cpuset, or in the machine if it shows no such nodes."""
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def _socket_of(cpulist: Path, sockets: list[list[Core]]) -> int | None:
+    """The one socket, of several, that has any of the CPUs in a file."""
+    try:
+        cpus = idset.decode(cpulist.read_text().strip())
+    except (OSError, ValueError):
+        return None
+    near = [place for place, cores in enumerate(sockets) if any(cpus >> core[0] & 1 for core in cores)]
+    return near[0] if len(near) == 1 < len(sockets) else None
+
+
+def _numa_memory(root: Path) -> dict[Path, int]:
+    """The folders of the NUMA nodes of our cpuset, with their bytes. Empty if the machine shows none."""
     try:
         nodes = idset.ids(idset.decode(_field(root / "proc/self/status", "Mems_allowed_list")))
-        files = (root / f"sys/devices/system/node/node{node}/meminfo" for node in nodes)
-        return min(total, 1024 * sum(int(_field(file, "MemTotal")) for file in files)) or total
+        folders = (root / f"sys/devices/system/node/node{node}" for node in nodes)
+        return {folder: 1024 * int(_field(folder / "meminfo", "MemTotal")) for folder in folders}
     except (OSError, ValueError, FormatError):
-        return total
+        return {}
+
+
+def _physical_memory(root: Path) -> int:
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(total, sum(_numa_memory(root).values())) or total
+
+
+def _memory_shares(root: Path, sockets: list[list[Core]]) -> tuple[float, ...]:
+    local: Counter[int | None] = Counter()
+    for folder, nbytes in _numa_memory(root).items():
+        local[_socket_of(folder / "cpulist", sockets)] += nbytes
+    return tuple(local[place] / (local.total() or 1) for place in range(len(sockets)))
 
 
 def _field(path: Path, name: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 _NVIDIA_DRIVER_SIGNS: Final = ("dev/nvidiactl", "proc/driver/nvidia", "usr/lib/wsl/lib/libnvidia-ml.so.1")
+_PCI_DEVICE: Final = "sys/bus/pci/devices/{:04x}:{:02x}:{:02x}.0"
 _KFD_NODES: Final = "sys/class/kfd/kfd/topology/nodes"
 
 
@@ -17,14 +18,17 @@ class _Device(NamedTuple):
     #: For a MIG device: its GPU's UUID, and the older name MIG-GPU-UUID/GI/CI.
     parent: str = ""
     path: str = ""
+    #: The folder of its PCI device.
+    sysfs: str = ""
 
 
-def find_gpus(environment: Mapping[str, str], root: Path, warnings: list[str]) -> list[tuple[str, str]]:
-    """The vendor and name of each GPU, in the order of the visible-device variables."""
+def find_gpus(environment: Mapping[str, str], root: Path, warnings: list[str]) -> dict[tuple[str, str], Path]:
+    """The vendor and name of each GPU, in the order of the visible-device variables, with its sysfs folder."""
     has_nvidia = any(os.path.exists(root / sign) for sign in _NVIDIA_DRIVER_SIGNS)
     nvidia = _nvidia_names(environment, warnings) if has_nvidia else []
     amd = _amd_names(environment, root, warnings, obey_cuda=not has_nvidia)
-    return [("nvidia", name) for name in nvidia] + [("amd", name) for name in amd]
+    found = (("nvidia", nvidia), ("amd", amd))
+    return {(vendor, name): root / sysfs for vendor, named in found for name, sysfs in named}
 
 
 def _visible(
@@ -57,7 +61,7 @@ def _named(devices: Sequence[_Device], entry: str) -> list[_Device]:
     return []
 
 
-def _nvidia_names(environment: Mapping[str, str], warnings: list[str]) -> list[str]:
+def _nvidia_names(environment: Mapping[str, str], warnings: list[str]) -> list[tuple[str, str]]:
     if environment.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return []  # without waking the driver, which can take seconds
     import pynvml
@@ -72,7 +76,7 @@ def _nvidia_names(environment: Mapping[str, str], warnings: list[str]) -> list[s
         warnings.append(f"NVIDIA GPUs are left out, because the driver's library failed: {error}")
         return []
     visible = _visible(devices, environment, "CUDA_VISIBLE_DEVICES", warnings)
-    return [str(device.number) if plain else device.uuid for device in visible]
+    return [(str(device.number) if plain else device.uuid, device.sysfs) for device in visible]
 
 
 def _nvidia_devices(nvml: Any, warnings: list[str]) -> tuple[list[_Device], bool]:
@@ -89,7 +93,11 @@ def _nvidia_devices(nvml: Any, warnings: list[str]) -> tuple[list[_Device], bool
         except nvml.NVMLError as error:
             warnings.append(f"NVIDIA GPU {index} is left out: {error}")
     found.sort()
-    devices = [part._replace(number=number) for number, (_, parts) in enumerate(found) for part in parts]
+    devices = [
+        part._replace(number=number, sysfs=_PCI_DEVICE.format(*address))
+        for number, (address, parts) in enumerate(found)
+        for part in parts
+    ]
     return devices, len(devices) == count and not any(device.parent for device in devices)
 
 
@@ -114,9 +122,9 @@ def _nvidia_parts(nvml: Any, handle: object) -> Iterator[_Device]:
 
 def _amd_names(
     environment: Mapping[str, str], root: Path, warnings: list[str], *, obey_cuda: bool
-) -> list[str]:
+) -> list[tuple[str, str]]:
     try:
-        devices = [_Device(number, uuid) for number, uuid in enumerate(_amd_uuids(root))]
+        devices = [device._replace(number=number) for number, device in enumerate(_amd_devices(root))]
     except (OSError, ValueError) as error:
         warnings.append(f"AMD GPUs are left out: {error}")
         return []
@@ -129,11 +137,11 @@ def _amd_names(
     if environment.get(variable) not in (None, "", environment.get("ROCR_VISIBLE_DEVICES")):
         shown = [device._replace(number=number) for number, device in enumerate(devices)]
         devices = [devices[device.number] for device in _visible(shown, environment, variable, warnings)]
-    return [str(device.number) for device in devices]
+    return [(str(device.number), device.sysfs) for device in devices]
 
 
-def _amd_uuids(root: Path) -> Iterator[str]:
-    """One for each GPU that ROCr would enumerate, which are those whose render device we may open."""
+def _amd_devices(root: Path) -> Iterator[_Device]:
+    """The GPUs that ROCr would enumerate, which are those whose render device we may open."""
     if not (root / "dev/kfd").exists():
         return
     os.close(os.open(root / "dev/kfd", os.O_RDWR))
@@ -143,7 +151,9 @@ def _amd_uuids(root: Path) -> Iterator[str]:
             properties = {name: int(value) for name, value in map(str.split, lines)}
             if not properties.get("simd_count"):
                 continue
-            os.close(os.open(root / f"dev/dri/renderD{properties.get('drm_render_minor')}", os.O_RDWR))
+            render = f"renderD{properties.get('drm_render_minor')}"
+            os.close(os.open(root / "dev/dri" / render, os.O_RDWR))
         except (PermissionError, FileNotFoundError):
             continue
-        yield f"GPU-{properties['unique_id']:016x}" if properties.get("unique_id") else ""
+        uuid = f"GPU-{properties['unique_id']:016x}" if properties.get("unique_id") else ""
+        yield _Device(0, uuid, sysfs=f"sys/class/drm/{render}/device")

@@ -55,11 +55,16 @@ class ClusterSearch(Search):
         while nodes:
             self.budget.spend(0.25 + len(self._named_nodes) / 32)
             rank = (nodes ^ nodes - 1).bit_length() - 1
-            twins = nodes & self.graph.nodes_in[self.graph.holder[rank]] if self._chooses_vertices else nodes
-            for named in self._named_nodes:
-                twins &= named if named >> rank & 1 else ~named
+            twins = self._alike_outside(rank, nodes)
             nodes ^= twins
             yield Bin((*cast(tuple[Use, Load], bin.key), rank), twins, bin.capacity, True)
+
+    def _alike_outside(self, rank: int, nodes: int) -> int:
+        """`rank` is the lowest of the nodes."""
+        twins = nodes & self.graph.nodes_in[self.graph.holder[rank]] if self._chooses_vertices else nodes
+        for named in self._named_nodes:
+            twins &= named if named >> rank & 1 else ~named
+        return twins
 
     @cached_property
     def _chooses_vertices(self) -> bool:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from pureflux.graph.tree import Tree
+from pureflux.sched.errors import Refusal
 from pureflux.sched.nodes import Fit
 from pureflux.sched.request import Request
 from pureflux.sched.search import Choice
@@ -28,6 +29,8 @@ class Match(Struct, frozen=True):
     outside: Hold | None = None
     #: The choices made outside nodes, if there was any to make.
     choices: Choice | None = None
+    #: Why the job may not have it after all.
+    fault: Refusal | None = None
 
     def allocation(self) -> Allocation:
         return Allocation(tuple([(grant.nodes, grant.hold) for grant in self.grants]), self.outside)

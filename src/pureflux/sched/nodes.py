@@ -1,15 +1,16 @@
 """Fits loads into single nodes. Nodes in the same state give the same answer, so answers are remembered."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Final
 
 from pureflux.graph.tree import ROOT
 from pureflux.sched.budget import Budget, largest
 from pureflux.sched.request import Request
 from pureflux.sched.search import Load, Partial, Search, Solution
+from pureflux.sched.sockets import SOCKET, on_sockets
 from pureflux.sched.spread import Bin
 from pureflux.sched.usage import Hold, Usage, Use
-from pureflux.sched.wants import Kind, Task
+from pureflux.sched.wants import Kind, Task, Want
 
 _KEPT_FITS: Final = 8192
 #: Trying all of a job's own nodes first would be quadratic in its kinds of slot.
@@ -20,12 +21,14 @@ NOTHING_CHOSEN: Final = Partial()
 class Fit:
     """Where a load lies in a node."""
 
-    __slots__ = ("hold", "load", "solution")
+    __slots__ = ("hold", "load", "solution", "split")
 
-    def __init__(self, load: Load, solution: Solution, hold: Hold) -> None:
+    def __init__(self, load: Load, solution: Solution, hold: Hold, split: bool) -> None:
         self.load = load
         self.solution = solution
         self.hold = hold
+        #: Whether a slot lies across sockets, though one would have been large enough.
+        self.split = split
 
 
 class Fitter:
@@ -38,15 +41,19 @@ class Fitter:
             return self._fits[key]
         budget.spend()
         tasks: list[Task] = []
+        local = split = False
         for task in load:
             tasks += task.want.tasks_in(ROOT, task.total) if task.want.kind is Kind.GROUP else [task]
+            local |= task.want.divisible
+        if local := local and _has_a_choice_of_sockets(use, load):
+            tasks, split = on_sockets(use, load)
         search = Search(request, use, budget)
         fit = None
         if solution := search.solve(tasks, NOTHING_CHOSEN):
             hold = search.hold(solution)
-            fit = Fit(
-                load, solution, hold if hold.taken or hold.shared or hold.drawn else Hold(shared=1 << ROOT)
-            )
+            if not (hold.taken or hold.shared or hold.drawn):
+                hold = Hold(shared=1 << ROOT)
+            fit = Fit(load, _unscoped(solution) if local else solution, hold, split)
         if len(self._fits) >= _KEPT_FITS:
             self._fits.clear()
         self._fits[key] = fit
@@ -62,8 +69,7 @@ class Fitter:
         want, inner = task.want, task.want.inner
         assert inner is not None
         most = task.total
-        for kind, amount in inner.needs.items():
-            nodes = usage.room[kind].at_least(amount, nodes) if kind in usage.room else 0
+        nodes = with_room(usage, inner.needs, nodes)
         if want.kind is Kind.NODE:
             most = 1
             if want.ids is not None:
@@ -97,6 +103,26 @@ class Fitter:
         return largest(
             0, most, lambda instances: self.fit(request, use, loaded(load, task, instances), budget)
         )
+
+
+def with_room(usage: Usage, needs: Mapping[str, int], nodes: int) -> int:
+    for kind, amount in needs.items():
+        nodes = usage.room[kind].at_least(amount, nodes) if kind in usage.room else 0
+    return nodes
+
+
+def _has_a_choice_of_sockets(use: Use, load: Load) -> bool:
+    several = use.tree.of_type.get(SOCKET, 0).bit_count() > 1
+    return several and all(task.want.kind is Kind.GROUP and task.want.flat for task in load)
+
+
+def _unscoped(solution: Solution) -> Solution:
+    """The request named no sockets, so its slots are dealt from the whole node."""
+    leaves: dict[tuple[Want, int], int] = {}
+    for (want, _), some in solution.leaves.items():
+        leaves[want, ROOT] = leaves.get((want, ROOT), 0) | some
+    solution.leaves = leaves
+    return solution
 
 
 def loaded(load: Load, task: Task, instances: int) -> Load:

@@ -27,7 +27,9 @@ class Held(Struct, frozen=True, omit_defaults=True):
 
 
 def to_resource_set(match: Match, starttime: float = 0.0, expiration: float = 0.0) -> ResourceSet:
-    """Raises a Refusal if the slots are too many and too unlike each other to map."""
+    """Raises a Refusal if the match has a fault, or if its slots are too many and too unlike to map."""
+    if match.fault:
+        raise match.fault
     graph = match.request.graph
     groups = []
     ranks = 0

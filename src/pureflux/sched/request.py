@@ -11,11 +11,15 @@ from pureflux.formats import hostlist, idset, slotmap
 from pureflux.formats.count import Count
 from pureflux.formats.errors import FormatError
 from pureflux.formats.jobspec import Jobspec, Resource
+from pureflux.graph import channels
 from pureflux.graph.description import measure
 from pureflux.graph.model import Graph
 from pureflux.sched.budget import Budget
 from pureflux.sched.errors import Unsatisfiable, show
 from pureflux.sched.wants import Kind, Want
+
+PACK: Final = "pack"
+SPREAD: Final = "spread"
 
 _KEPT_FORMS: Final = 16
 
@@ -26,8 +30,9 @@ Path = tuple[int, ...]
 class Request:
     """What equal jobspecs ask of one graph."""
 
-    def __init__(self, jobspec: Jobspec, graph: Graph) -> None:
+    def __init__(self, jobspec: Jobspec, graph: Graph, placement: str = PACK) -> None:
         self.resources = jobspec.resources
+        self.placement = placement
         self.graph = graph
         self.plain = slotmap.is_plain(self.resources)
         #: The nodes that meet the constraint.
@@ -46,6 +51,7 @@ class Request:
         budget = Budget()
         for _, vertex in vertices:
             self._check(vertex, budget)
+        self.channelled = sorted(graph.channels.types & self.units.keys())
         #: The counts that may grow, in the order that they do.
         self.open: dict[Path, Count] = {
             path: vertex.count for path, vertex in vertices if not vertex.count.fixed
@@ -53,6 +59,13 @@ class Request:
         self.minimums = tuple(count.minimum for count in self.open.values())
         self._forms: dict[tuple[int, ...], Want] = {}
         self.least = self.form(self.minimums)
+        first, *others = self.least.tasks
+        #: Whether the first place that is found is as good as any.
+        self.fits_anywhere = (
+            placement == PACK
+            and not (self.open or others or first.total > 1)
+            and bool(first.want.inner and not first.want.inner.divisible)
+        )
 
     def form(self, counts: tuple[int, ...]) -> Want:
         """The request with these values for its open counts."""
@@ -64,7 +77,7 @@ class Request:
 
     def _check(self, vertex: Resource, budget: Budget) -> None:
         graph, kind, name = self.graph, vertex.type, show(vertex.type)
-        if (
+        if kind.startswith(channels.PREFIX) or (
             kind not in ("slot", "node")
             and kind not in graph.inside_types
             and kind not in graph.outside.of_type
@@ -141,6 +154,8 @@ class _Compiler:
 
         inner = self._inside(path, vertex, default) if kind in graph.inside_types and not seated else None
         if kind in graph.units:
+            # A job draws through a channel only on nodes that it runs on.
+            inner = None if kind in graph.channels.types else inner
             return Want(Kind.POOL, kind, count * self._scale(vertex), inner=inner)
         places = list(idset.ids(graph.outside.of_type.get(kind, 0))) if exclusive and not inner else []
         with_nodes = [place for place in places if graph.nodes_below(place)]

@@ -104,7 +104,7 @@ class Search:
 
     def _branch(self, partial: Partial, agenda: _Agenda) -> Iterator[_State]:
         task = agenda.first
-        for shares in spreads(task.total, self._bins(task, partial), self.budget):
+        for shares in self._spreads(task, partial):
             self.budget.spend(len(shares) / 2)
             if chosen := self._choose(task, shares, partial):
                 below = [
@@ -116,6 +116,9 @@ class Search:
                 ]
                 self.budget.spend(len(below) / 8)
                 yield _schedule(below, chosen, agenda.rest)
+
+    def _spreads(self, task: Task, partial: Partial) -> Iterator[list[Share]]:
+        return spreads(task.total, self._bins(task, partial), self.budget)
 
     def _choose(self, task: Task, shares: list[Share], partial: Partial) -> Partial | None:
         want = task.want

@@ -61,7 +61,7 @@ def spreads(total: int, bins: Iterator[Bin], budget: Budget) -> Iterator[list[Sh
         earlier = merged[bin.key].places if bin.key in merged else 0
         merged[bin.key] = Bin(bin.key, earlier | bin.places, bin.capacity, bin.on_nodes)
     every = list(merged.values())
-    even = _level(total, every)
+    even = level(total, every)
     tried = [_pattern(packed), _pattern(even)]
     if tried[0] != tried[1]:
         yield even
@@ -77,18 +77,20 @@ def _pattern(shares: list[Share]) -> Counter[Hashable]:
     return pattern
 
 
-def _level(total: int, bins: list[Bin]) -> list[Share]:
-    def filled_to(level: int) -> int:
-        return sum(bin.places.bit_count() * min(bin.capacity, level) for bin in bins)
+def level(total: int, bins: list[Bin]) -> list[Share]:
+    """The most even division. Earlier places get what is left over."""
 
-    level = largest(0, max(bin.capacity for bin in bins), lambda level: filled_to(level) <= total)
-    extra = total - filled_to(level)
+    def filled_to(height: int) -> int:
+        return sum(bin.places.bit_count() * min(bin.capacity, height) for bin in bins)
+
+    height = largest(0, max(bin.capacity for bin in bins), lambda height: filled_to(height) <= total)
+    extra = total - filled_to(height)
     shares: list[Share] = []
     for bin in bins:
-        higher = min(extra, bin.places.bit_count()) if bin.capacity > level else 0
+        higher = min(extra, bin.places.bit_count()) if bin.capacity > height else 0
         extra -= higher
         raised = idset.lowest(bin.places, higher)
-        shares += [(bin, raised, level + 1), (bin, bin.places ^ raised, min(bin.capacity, level))]
+        shares += [(bin, raised, height + 1), (bin, bin.places ^ raised, min(bin.capacity, height))]
     return [share for share in shares if share[1] and share[2]]
 
 

@@ -77,6 +77,8 @@ class Want:
         self.tasks: list[Task] = sorted(_dissolve(children), key=_ease)
         #: Whether nothing below it has to be chosen.
         self.flat = all(task.want.counted for task in self.tasks)
+        #: Whether one instance is several things, which could lie on different sockets.
+        self.divisible = sum(task.total if task.want.kind is Kind.LEAF else 1 for task in self.tasks) > 1
 
     def tasks_in(self, scope: int, instances: int) -> list["Task"]:
         """What some instances that lie on one vertex ask for together."""
