@@ -67,3 +67,21 @@ def test_odd_names_of_types_stay_text(start, tmp_path):
     assert r"1 a{b}\x1b[2J" in instance("resource", "tree")
     assert r"A{B}\x1b[2J" in instance("resource", "list")
     assert instance("resource", "list", "-s", "all", "-no", "{state} {state_} {a_b___2J}") == "all 1 1"
+
+
+def test_a_channel_is_counted_at_its_units_and_named_when_it_is_short(start, tmp_path):
+    kinds = ["cluster", "node", "node", "core", "core"]
+    vertices = [{"id": n, "metadata": {"type": kind, "name": f"{kind}{n}"}} for n, kind in enumerate(kinds)]
+    vertices.append({"id": 5, "metadata": {"type": "pdu", "name": "pdu0", "size": 500, "unit": "W"}})
+    power = {"subsystem": "power", "relationship": "supplies_to"}
+    edges = [{"source": source, "target": target} for source, target in [(0, 1), (0, 2), (1, 3), (2, 4)]]
+    edges += [{"source": 5, "target": node, "metadata": power} for node in (1, 2)]
+    (tmp_path / "power.json").write_text(json.dumps({"graph": {"nodes": vertices, "edges": edges}}))
+    instance = start("--cluster=power.json")
+    submit = ["submit", "--resources-shape=slot/[core;power=300]", "sleep", "600"]
+    instance("job", "wait-event", instance(*submit), "alloc")
+    assert "but pdu0 can carry only 200 W of power more" in instance("job", "why", instance(*submit))
+    assert instance("resource", "list", "-s", "free", "-no", "{power}") == "200"
+    assert [line for line in instance("resource", "tree").splitlines() if "power" in line] == [
+        "└── 500 W power (pdu0): 300 in use"
+    ]

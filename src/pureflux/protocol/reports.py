@@ -71,7 +71,7 @@ class Branch(Struct, frozen=True, omit_defaults=True):
     used: float
     #: Only pools have one, which may be empty.
     unit: str | None = None
-    #: A hostlist for nodes, and an idset for vertices outside them.
+    #: A hostlist for nodes, an idset for vertices outside them, and a list for the units of a channel.
     names: str = ""
     down: bool = False
     children: list["Branch"] = []

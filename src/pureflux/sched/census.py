@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from pureflux.formats import hostlist, idset
+from pureflux.graph import channels
 from pureflux.graph.description import measure
 from pureflux.graph.model import Graph
 from pureflux.graph.tree import ROOT, Tree
@@ -25,12 +26,17 @@ def amounts(usage: Usage) -> list[Amount]:
     if graph.inside_types - {"core", "gpu"}:
         for use, nodes in usage.alike(graph.ranks):
             for kind, vertices in use.tree.of_type.items():
-                if kind not in ("core", "gpu"):
+                if kind not in ("core", "gpu") and not vertices & graph.implied[use.tree]:
                     alike[kind, _total(use.tree, kind, vertices), _used(use, kind, vertices)] |= nodes
     found = [_amount(graph, *key, idset.encode(nodes)) for key, nodes in alike.items()]
     for kind, vertices in graph.outside.of_type.items():
-        used = _used_outside(usage, kind, vertices)
-        found.append(_amount(graph, kind, _total(graph.outside, kind, vertices), used, None))
+        if kind != "cluster" and not kind.startswith(channels.PREFIX):
+            used = _used_outside(usage, kind, vertices)
+            found.append(_amount(graph, kind, _total(graph.outside, kind, vertices), used, None))
+    on_nodes = {kind for kind, _, _ in alike}
+    for kind, levels in _levels(graph, graph.ranks).items():
+        name = channels.PREFIX + kind if kind in on_nodes else kind
+        found.append(_amount(graph, name, *_carried(usage, levels[0]), None))
     return found
 
 
@@ -45,9 +51,11 @@ class Folding:
         self._children: defaultdict[int, list[int]] = defaultdict(list)
         for vertex in graph.outside.vertices:
             below = graph.nodes_below(vertex)
-            if below & ranks or not below:
+            if below & ranks or not (below or graph.outside.type_of[vertex].startswith(channels.PREFIX)):
                 self._children[graph.outside.parent[vertex]].append(vertex)
-        self._layouts = {tree: _layout(tree) for tree, nodes in graph.insides.items() if nodes & ranks}
+        self._layouts = {
+            tree: _layout(tree, graph.implied[tree]) for tree, nodes in graph.insides.items() if nodes & ranks
+        }
         kinds: defaultdict[frozenset[tuple[_Path, int]], int] = defaultdict(int)
         for tree, layout in self._layouts.items():
             sizes = frozenset((path, _total(tree, path[-1], vertices)) for path, vertices in layout.items())
@@ -56,7 +64,16 @@ class Folding:
 
     def root(self) -> Branch:
         busy = self._ranks & ~self._usage.idle
-        return Branch("node", self._ranks.bit_count(), busy.bit_count(), children=self._below([ROOT]))
+        children = self._below([ROOT])
+        if [(child.type, child.total) for child in children] == [("cluster", 1)]:
+            children = children[0].children
+        for kind, levels in _levels(self._graph, self._ranks).items():
+            below: list[Branch] = []
+            for units in reversed(levels):
+                names = ",".join(unit.name for unit in units)
+                below = [self._branch(kind, *_carried(self._usage, units), below, names)]
+            children += below
+        return Branch("node", self._ranks.bit_count(), busy.bit_count(), children=children)
 
     def _below(self, parents: list[int]) -> list[Branch]:
         outside = self._graph.outside
@@ -113,12 +130,34 @@ class Folding:
         return Branch(kind, amount.total, amount.used, self._graph.units.get(kind), names, children=children)
 
 
-def _layout(tree: Tree) -> dict[_Path, int]:
+def _levels(graph: Graph, ranks: int) -> dict[str, list[list[channels.Unit]]]:
+    """For each channelled type, the units that serve some nodes, by their distance from the supply."""
+    depths: dict[channels.Unit, int] = {}
+    for path, _ in graph.channels.paths(ranks):
+        passed: Counter[str] = Counter()
+        for unit in path:
+            depths[unit] = max(depths.get(unit, 0), passed[unit.type])
+            passed[unit.type] += 1
+    levels: defaultdict[str, defaultdict[int, list[channels.Unit]]] = defaultdict(lambda: defaultdict(list))
+    for unit, depth in depths.items():
+        levels[unit.type][depth].append(unit)
+    return {kind: [own[depth] for depth in sorted(own)] for kind, own in levels.items()}
+
+
+def _carried(usage: Usage, units: list[channels.Unit]) -> tuple[int, int]:
+    """What some units of one type can carry, and what they do."""
+    total = sum(unit.size for unit in units)
+    vertices = idset.from_ids(unit.vertex for unit in units)
+    return total, total - usage.outside.room(channels.PREFIX + units[0].type, vertices)
+
+
+def _layout(tree: Tree, implied: int) -> dict[_Path, int]:
     paths: dict[int, _Path] = {ROOT: ()}
     layout: defaultdict[_Path, int] = defaultdict(int)
     for vertex in tree.vertices:
         paths[vertex] = (*paths[tree.parent[vertex]], tree.type_of[vertex])
-        layout[paths[vertex]] |= 1 << vertex
+        if not implied >> vertex & 1:
+            layout[paths[vertex]] |= 1 << vertex
     return layout
 
 

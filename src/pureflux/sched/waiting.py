@@ -8,7 +8,7 @@ from typing import Final
 from pureflux.formats import hostlist, idset
 from pureflux.graph.tree import ROOT
 from pureflux.protocol.reports import Reason
-from pureflux.sched import shortage
+from pureflux.sched import short_units, shortage
 from pureflux.sched.budget import Budget, largest
 from pureflux.sched.cluster_search import ClusterSearch
 from pureflux.sched.errors import Undecided, show
@@ -24,15 +24,15 @@ _MOST_SHORTAGES: Final = 8
 
 def reasons(matcher: Matcher, request: Request, usage: Usage, up: int, drained: int) -> list[Reason]:
     """There are none if the request fits."""
+    texts = []
     try:
         if matcher.match(request, usage, up):
             return []
     except Undecided:
-        last_resort = "the search found no fit within its budget, though there may be one"
-    else:
-        last_resort = "each part of it fits alone, but they do not fit together"
+        texts.append("the search found no fit within its budget, though there may be one")
     survey = _Survey(request, usage, up, drained)
-    texts = list(itertools.islice(survey.shortages(), _MOST_SHORTAGES)) or [last_resort]
+    texts += itertools.islice(survey.shortages(), _MOST_SHORTAGES)
+    texts = texts or ["each part of it fits alone, but they do not fit together"]
     found = [Reason("shortage", text) for text in texts]
     graph = usage.graph
     with contextlib.suppress(Undecided):
@@ -66,10 +66,10 @@ class _Survey:
             if kind not in told and (room := self._search.room(kind, ROOT, NOTHING_CHOSEN)) < amount:
                 told.add(kind)
                 yield self._in_all(kind, amount, room)
-        if not told:
-            with contextlib.suppress(Undecided):
-                for task in form.tasks:
-                    yield from self._of_arrangement(task)
+        if text := short_units.explain(self._request, self._usage, self._request.allowed & self._up):
+            yield text
+        elif not told:
+            yield from self._of_arrangement()
 
     def _in_all(self, kind: str, needed: int, room: int) -> str:
         request = self._request
@@ -78,13 +78,19 @@ class _Survey:
         free = shortage.number(request, kind, room)
         return f"needs {shortage.quantity(request, kind, needed)}, with {free} of {total} free"
 
-    def _of_arrangement(self, task: Task) -> Iterator[str]:
+    def _of_arrangement(self) -> Iterator[str]:
         def fit(total: int) -> object:
             return self._search.solve([Task(task.want, total, task.groups)], NOTHING_CHOSEN)
 
-        if (most := largest(0, task.total, fit)) < task.total:
-            part = show(shortage.part(self._request, task))
-            yield f"needs {part}; enough is free in all, but arranged like that there is room for {most}"
+        for task in self._request.least.tasks:
+            text = f"needs {show(shortage.part(self._request, task))}; enough is free in all, but"
+            try:
+                most = largest(0, task.total, fit)
+            except Undecided:
+                yield f"{text} no such arrangement was found"
+                return
+            if most < task.total:
+                yield f"{text} arranged like that there is room for {most}"
 
     def _of_nodes(self, task: Task) -> str | None:
         """Account for every node, if too few can take what a task puts on nodes."""
@@ -118,9 +124,7 @@ class _Survey:
         try:
             fitting, room = self._capacity(task, nodes)
         except Undecided:
-            if want.kind is not Kind.NODE or nodes.bit_count() >= task.total:
-                return None
-            rule_out(nodes, "may have", "may have", " room")
+            rule_out(nodes, "has", "have", " enough of each type but could not all be searched")
         else:
             if room >= task.total:
                 return None
