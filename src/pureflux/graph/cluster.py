@@ -161,7 +161,7 @@ def _flags(shape: Iterable[dict[str, Any]]) -> Iterator[Sequence[str]]:
         if entry["type"] == "node":
             yield from [[key for key, value in entry.items() if value is True]] * entry["count"]
         elif below := list(_flags(entry.get("with", ()))):
-            yield from below * entry["count"]
+            yield from below * (entry["count"] if entry.get("unit") is None else 1)
 
 
 def _kinds(tree: Iterable[Vertex]) -> Iterator[int]:

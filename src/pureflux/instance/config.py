@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from pureflux.formats import duration
 from pureflux.instance.resource_config import Resource
 from pureflux.jobs.config import Manager, Policy, Queue, QueueName, Settings
+from pureflux.sched.placement_config import Placement
 
 
 class FakeResources(Struct, frozen=True, rename="kebab"):
@@ -92,6 +93,7 @@ class Config(Struct, frozen=True, rename="kebab"):
     policy: Policy = Policy()
     queues: dict[QueueName, Queue] = {}
     job_manager: Manager = Manager()
+    placement: Placement = Placement()
 
     def __post_init__(self) -> None:
         self.job_settings()

@@ -11,6 +11,7 @@ from pureflux.broker.router import Router
 from pureflux.protocol import modules
 from pureflux.protocol.message import Message
 from pureflux.protocol.sched import Policies
+from pureflux.sched.placement_config import Placement
 from pureflux.sched.scheduler import WINDOW, Scheduler
 
 _NAMES: Final = ("sched", "sched-simple")
@@ -20,8 +21,9 @@ _CRASH_PERIOD_SECONDS: Final = 600.0
 
 
 class ModuleService:
-    def __init__(self, router: Router, policies: Policies) -> None:
+    def __init__(self, router: Router, policies: Policies, placement: Placement) -> None:
         self._router = router
+        self._placement = placement
         self._policies = policies
         self._scheduler: Scheduler | None = None
         self._window: int | None = WINDOW
@@ -34,7 +36,7 @@ class ModuleService:
     async def start(self) -> None:
         self._scheduler = scheduler = Scheduler(self._router, self._policies, self._crashed)
         try:
-            await scheduler.start(self._window)
+            await scheduler.start(self._window, self._placement)
         except BaseException:
             self._stop()
             raise

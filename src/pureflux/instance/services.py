@@ -122,7 +122,7 @@ async def _load_leader(
     await execution.start()
 
     stack.callback(Inventory(router, kvs, definition).close)
-    modules = ModuleService(router, manager.settings().queue_policies())
+    modules = ModuleService(router, manager.settings().queue_policies(), plan.config.placement)
     stack.callback(modules.close)
 
     def configure(settings: Settings) -> None:

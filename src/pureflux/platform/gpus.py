@@ -23,7 +23,7 @@ class _Device(NamedTuple):
 
 
 def find_gpus(environment: Mapping[str, str], root: Path, warnings: list[str]) -> dict[tuple[str, str], Path]:
-    """The vendor and name of each GPU, in the order of the visible-device variables, with its sysfs folder."""
+    """The vendor and name of each GPU, in the order of the visible-device variables, and its folder."""
     has_nvidia = any(os.path.exists(root / sign) for sign in _NVIDIA_DRIVER_SIGNS)
     nvidia = _nvidia_names(environment, warnings) if has_nvidia else []
     amd = _amd_names(environment, root, warnings, obey_cuda=not has_nvidia)

@@ -1,6 +1,6 @@
 """Finds resources for requests. Plain code: no I/O, no clock, and no change to the usage that it is shown."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Final
 
 from pureflux.formats import slotmap
@@ -10,17 +10,18 @@ from pureflux.graph.tree import ROOT
 from pureflux.sched import short_units, shortage
 from pureflux.sched.budget import Budget, largest
 from pureflux.sched.cluster_search import ClusterSearch
-from pureflux.sched.errors import Refusal, Undecided, Unsatisfiable, show
+from pureflux.sched.errors import Refusal, Undecided, Unsatisfiable
 from pureflux.sched.match import Match
 from pureflux.sched.nodes import NOTHING_CHOSEN, Fitter
+from pureflux.sched.placement_config import PACK, SPREAD, Placement
 from pureflux.sched.placer import Placer
 from pureflux.sched.preferences import Preferences
-from pureflux.sched.request import PACK, SPREAD, Request
+from pureflux.sched.request import Request
 from pureflux.sched.usage import Usage
 from pureflux.sched.wants import Want
 
 if TYPE_CHECKING:
-    from pureflux.sched.placement import Policies, Policy
+    from pureflux.sched.placement import Policies
 
 _KEPT_REQUESTS: Final = 512
 _DEAD_ENDS_PER_LARGER_COUNT: Final = 400
@@ -33,22 +34,20 @@ class Matcher:
         self._fitter = Fitter()
         self._placer = Placer(graph, self._fitter)
         self._verdicts: dict[Hashable, Request | Refusal] = {}
-        self._placements = [PACK, SPREAD]
-        self._default_placement = PACK
+        self._placement = Placement()
         self._policies: Policies | None = None
 
-    def set_placement(self, default: str, policies: "Mapping[str, Policy]") -> None:
-        """Call this before any request is admitted."""
-        self._default_placement = default
-        self._placements = [PACK, SPREAD, *policies]
-        if policies:
+    def set_placement(self, placement: Placement) -> None:
+        """Call this before any request is admitted. Raises a FormatError if a policy cannot be loaded."""
+        self._placement = placement
+        if placement.policies:
             from pureflux.sched.placement import Policies
 
-            self._policies = Policies(self.graph, policies)
+            self._policies = Policies(self.graph, placement.policies)
 
     def admit(self, jobspec: Jobspec) -> Request:
         """Compile a request, or raise a Refusal if no fit is found even with every node up and idle."""
-        placement = jobspec.system.get("placement", self._default_placement)
+        placement = jobspec.system.get("placement", self._placement.default)
         key = (jobspec.resources, jobspec.constraint, placement)
         verdict = self._verdicts.pop(key, None) or self._judge(jobspec, placement)
         if len(self._verdicts) >= _KEPT_REQUESTS:
@@ -71,10 +70,8 @@ class Matcher:
         return self._prefer(self._grow(match, usage, allowed) if request.open else match, usage, up)
 
     def _judge(self, jobspec: Jobspec, placement: str) -> Request | Refusal:
-        if placement not in self._placements:
-            return Refusal(
-                f"there is no placement {show(placement)!r}; use one of {', '.join(self._placements)}"
-            )
+        if placement not in self._placement.names:
+            return Refusal(self._placement.unknown(placement))
         try:
             request = Request(jobspec, self.graph, placement)
             if request.least.slots > slotmap.MAX_SLOTS or not self._placer.place(

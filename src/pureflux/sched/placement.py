@@ -8,6 +8,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from pureflux.formats import idset
+from pureflux.formats.errors import FormatError
 from pureflux.formats.jobspec import Resource
 from pureflux.graph.description import measure
 from pureflux.graph.expansion import Expansion
@@ -45,21 +46,21 @@ class Job:
 Policy = Callable[[ResourceGraph, Job], Accumulator]
 
 
-def load(name: str, source: str) -> Policy:
-    """`source` is MODULE[:FUNCTION] or FILE.py[:FUNCTION]. Raises ValueError."""
+def _load(name: str, source: str) -> Policy:
+    """`source` is MODULE[:FUNCTION] or FILE.py[:FUNCTION]."""
     module, _, function = source.partition(":")
     try:
         policy: Policy = getattr(modules.load(module), function or _DEFAULT_FUNCTION)
     except (Exception, SystemExit) as error:
-        raise ValueError(f"placement.policies.{name}: cannot load {source}: {error!r}") from None
+        raise FormatError(f"placement.policies.{name}: cannot load {source}: {error!r}") from None
     if not callable(policy):
-        raise ValueError(f"placement.policies.{name}: {source} is not a function")
+        raise FormatError(f"placement.policies.{name}: {source} is not a function")
     return policy
 
 
 class Policies:
-    def __init__(self, graph: Graph, policies: Mapping[str, Policy]) -> None:
-        self._policies = policies
+    def __init__(self, graph: Graph, sources: Mapping[str, str]) -> None:
+        self._policies = {name: _load(name, source) for name, source in sources.items()}
         self._expansion = Expansion(graph)
         self._nodes = {pool: 1 << rank for rank, pool in self._expansion.nodes.items()}
 

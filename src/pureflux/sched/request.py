@@ -16,10 +16,8 @@ from pureflux.graph.description import measure
 from pureflux.graph.model import Graph
 from pureflux.sched.budget import Budget
 from pureflux.sched.errors import Unsatisfiable, show
+from pureflux.sched.placement_config import PACK
 from pureflux.sched.wants import Kind, Want
-
-PACK: Final = "pack"
-SPREAD: Final = "spread"
 
 _KEPT_FORMS: Final = 16
 

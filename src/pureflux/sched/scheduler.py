@@ -21,6 +21,7 @@ from pureflux.protocol.sched import AllocResponse, AllocType
 from pureflux.sched.allocator import Allocator
 from pureflux.sched.errors import Refusal
 from pureflux.sched.pacing import Pacing
+from pureflux.sched.placement_config import Placement
 from pureflux.sched.planner import Decision, Planner
 from pureflux.sched.reports import Reports
 
@@ -54,7 +55,7 @@ class Scheduler:
     def last_active(self) -> float:
         return self._pacing.last_turn
 
-    async def start(self, window: int | None = WINDOW) -> None:
+    async def start(self, window: int | None = WINDOW, placement: Placement | None = None) -> None:
         """Acquire the resources, learn what running jobs hold, and ask for pending jobs."""
         calls = self._endpoint.calls
         changes = calls.stream("resource.acquire", None, Acquisition)
@@ -64,6 +65,7 @@ class Scheduler:
         hello = calls.stream("job-manager.sched-hello", sched.Hello(partial_ok=True), sched.Holding)
         running = [job async for job in hello]
         self._allocator = Allocator(first.resources)
+        self._allocator.matcher.set_placement(placement or Placement())
         self._planner = Planner(self._allocator)
         self._planner.set_up(idset.decode(first.up or ""))
         self._planner.restore(
