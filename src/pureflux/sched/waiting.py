@@ -18,6 +18,8 @@ from pureflux.sched.request import Request
 from pureflux.sched.usage import Usage, Use
 from pureflux.sched.wants import Kind, Task, Want
 
+#: Enough for a few thousand nodes that are all in different states.
+_STEPS: Final = 4000
 _MOST_PARTS_EXAMINED: Final = 32
 _MOST_SHORTAGES: Final = 8
 
@@ -52,7 +54,7 @@ class _Survey:
         self._up = up
         self._drained = drained
         self._fitter = Fitter()
-        self._budget = Budget()
+        self._budget = Budget(_STEPS)
         self._search = ClusterSearch(request, usage, request.allowed & up, self._fitter, self._budget)
 
     def shortages(self) -> Iterator[str]:
