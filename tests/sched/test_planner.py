@@ -227,7 +227,7 @@ def workload(rng):
 
 
 class Simulation:
-    """If `calm`, nothing happens that may move a reservation back: jobs only arrive, end and are cancelled."""
+    """If `calm`, nothing happens that may delay a reservation: jobs only arrive, end and are cancelled."""
 
     def __init__(self, seed, policy, calm, seen):
         self.rng = random.Random(seed)

@@ -1,7 +1,7 @@
 """What will be in use later: running jobs end, and reservations begin. No I/O and no clock."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import pairwise
 from operator import itemgetter
 
@@ -52,9 +52,9 @@ class Forecast:
     def at(self, point: float) -> Usage:
         """The result is valid until the next call."""
         ended = bisect_right(self.points, point)
-        for _, allocation in self._endings[self._ended : ended]:
+        for allocation in _merged(self._endings[self._ended : ended]):
             self._usage.remove(allocation)
-        for _, allocation in self._endings[ended : self._ended]:
+        for allocation in _merged(self._endings[ended : self._ended]):
             self._usage.add(allocation)
         self._ended = ended
         return self._usage
@@ -94,6 +94,21 @@ def earliest(
         if found:
             return found
     return None
+
+
+def _merged(endings: list[tuple[float, Allocation]]) -> Iterator[Allocation]:
+    """The same in fewer allocations, since equal holds on different nodes are handled in one step."""
+    nodes_with: dict[Hold, int] = {}
+    for _, allocation in endings:
+        if allocation.outside:
+            yield Allocation((), allocation.outside)
+        for nodes, hold in allocation.nodes:
+            earlier = nodes_with.get(hold, 0)
+            if twice := earlier & nodes:
+                yield Allocation(((twice, hold),))
+            nodes_with[hold] = earlier | nodes
+    for hold, nodes in nodes_with.items():
+        yield Allocation(((nodes, hold),))
 
 
 def _each_hold(usage: Usage, allocation: Allocation, change: Callable[[Use, Hold], Hold]) -> Allocation:

@@ -27,6 +27,8 @@ from pureflux.sched.reservations import Plan
 DEPTH: Final = 1024
 #: How many times in a pass a reservation is tried on other resources, to let a job by.
 _MOVES_PER_PASS: Final = 8
+#: A search goes through all running jobs, so a queue's reservations times those are kept below this.
+_PLANNING_WORK: Final = 65_536
 _PLACE: Final = attrgetter("place")
 
 
@@ -54,6 +56,7 @@ class Obstacle(Struct, frozen=True):
 class _Pass(Struct, gc=False):
     now: float
     policies: Policies
+    thorough: bool
     #: How many more reservations it may try to move.
     moves: int
     #: The jobs that it has gone past, and how many of them have been considered for a reservation.
@@ -173,7 +176,7 @@ class Planner:
             plan.doubt()
         line, full = self._line, self._full
         blocked: list[Waiting] = []
-        turn = _Pass(now, policies, _MOVES_PER_PASS if thorough else 0, blocked)
+        turn = _Pass(now, policies, thorough, _MOVES_PER_PASS if thorough else 0, blocked)
         closed: set[str | None] = set()
         index = 0
         while (thorough or len(full) < len(self._asked)) and index < min(len(line), DEPTH):
@@ -191,7 +194,7 @@ class Planner:
                     if was_reserved and blocked:  # its reservation may have held up one of them
                         blocked.clear()
                         closed.clear()
-                        turn, index = _Pass(now, policies, turn.moves, blocked), 0
+                        turn, index = _Pass(now, policies, thorough, turn.moves, blocked), 0
                     continue
             blocked.append(job)
             if not _rules(job, policies).backfill:
@@ -277,7 +280,11 @@ class Planner:
                 if job.reservation:
                     plan.drop([job])
                 continue
-            if job.stale or not job.reservation:
+            if job.reservation:
+                wanted = job.stale and (turn.thorough or not count)
+            else:
+                wanted = count * len(plan.running) < _PLANNING_WORK
+            if wanted:
                 self._search = plan.reserve(job, turn.now)
                 yield from self._finish_search()
             counts[job.queue] = count + (job.reservation is not None)
