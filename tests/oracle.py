@@ -42,10 +42,18 @@ class Pick:
 
 
 class Cluster:
-    def __init__(self, shape):
+    def __init__(self, shape, channels=()):
+        """Each unit of a channel is (type, size, the numbers of the nodes that draw through it)."""
         self.root = Vertex("")
         self._grow(self.root, shape, Counter())
         self.nodes = [vertex for vertex in self.root.subtree if vertex.type == "node"]
+        self.units = [
+            Vertex(kind, size=size, subtree=[self.nodes[n] for n in served])
+            for kind, size, served in channels
+        ]
+        self.channelled = {unit.type for unit in self.units}
+        for kind in self.channelled:
+            self._supply(kind)
         self.inside = {vertex.type for vertex in self.root.subtree if vertex.node} - {"node"}
         self.pools = {vertex.type for vertex in self.root.subtree if vertex.size}
 
@@ -60,6 +68,18 @@ class Cluster:
                     vertex.node = vertex
                 self._grow(vertex, entry.get("with", ()), Counter() if vertex.type == "node" else numbered)
                 parent.subtree += vertex.subtree
+
+    def _supply(self, kind):
+        """A node with no limit of its own can draw whatever its path lets through."""
+        units = [unit for unit in self.units if unit.type == kind]
+        for number, unit in enumerate(units):
+            unit.id = number
+        for node in self.nodes:
+            if any(node in unit.subtree for unit in units) and all(v.type != kind for v in node.subtree):
+                pool = Vertex(kind, 0, 99, node)
+                pool.subtree.append(pool)
+                for vertex in [vertex for vertex in self.root.subtree if node in vertex.subtree]:
+                    vertex.subtree.append(pool)
 
     def holding(self, R, whole_if_plain):
         """Read what a job holds from its R, as a document."""
@@ -84,6 +104,8 @@ class Cluster:
         return held
 
     def _named(self, node, ids):
+        if units := {unit for unit in self.units if unit.id in expand(ids.get(f"channel:{unit.type}", ""))}:
+            return units
         vertices = (node or self.root).subtree
         return {v for v in vertices if v.node is node and v.id in expand(ids.get(v.type, ""))}
 
@@ -123,8 +145,22 @@ class Oracle:
                 shared = {pick.vertex for pick in picks if pick.alone or pick.vertex.type == "gpu"}
                 shared -= set(self.cluster.nodes)
                 nodes = {vertex.node for vertex in (*taken, *drawn, *(pick.vertex for pick in picks))}
+                charged = self._charges(drawn)
+                if any(
+                    charged[unit] + sum(other.drawn[unit] for other in self.others) > unit.size
+                    for unit in charged
+                ):
+                    continue
                 drawn = Counter({pool: amount for pool, amount in drawn.items() if pool not in taken})
-                yield Holding(taken, shared - taken, drawn, nodes - {None})
+                yield Holding(taken, shared - taken, drawn + charged, nodes - {None})
+
+    def _charges(self, drawn):
+        return Counter(
+            unit
+            for pool in drawn.elements()
+            for unit in self.cluster.units
+            if unit.type == pool.type and pool.node in unit.subtree
+        )
 
     def _assign(self, todo, picks, demands):
         """A `seat` is None, or else the node of a slot that names none, or "unchosen"."""
@@ -149,6 +185,8 @@ class Oracle:
         else:
             if isinstance(seat, Vertex) and kind in self.cluster.inside:
                 scope = seat
+            if kind in self.cluster.channelled and not scope.node:
+                return
             if kind in self.cluster.pools:
                 yield from self._assign(rest, picks, demands + [(kind, scope, above)] * entry["count"])
             else:

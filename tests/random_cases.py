@@ -4,9 +4,11 @@ import copy
 import itertools
 from collections import Counter
 
-from oracle import vertices_of
+from msgspec.structs import replace
+from oracle import Cluster, vertices_of
 
 from pureflux.formats import count
+from pureflux.graph import cluster, description
 
 MOST_INSTANCES = 9
 
@@ -56,9 +58,33 @@ def random_cluster(rng):
     )
 
 
+def random_channels(rng, shape):
+    """Units over any sets of nodes: nested or not, and along the racks or across them."""
+    nodes = range(len(Cluster(shape).nodes))
+    for node in (entry for entry in vertices_of(shape) if entry["type"] == "node"):
+        if rng.random() < 0.3:
+            node.setdefault("with", []).append(vertex("power", rng.randint(1, 3), unit="amp"))
+    units = [("power", rng.randint(2, 6), list(nodes))] if rng.random() < 0.7 else []
+    for kind in ["power"] * rng.randint(1, 3) + ["io"] * rng.choice([0, 0, 1, 2]):
+        units.append((kind, rng.randint(1, 4), sorted(rng.sample(nodes, rng.randint(1, len(nodes))))))
+    return units
+
+
+def with_channels(resources, units):
+    described = cluster.description_of(resources) or description.describe(
+        [description.Vertex("node", resources.nnodes)], resources.hosts
+    )
+    channels = tuple(
+        description.Channel(kind, f"unit{number}", ",".join(map(str, nodes)), size, "amp")
+        for number, (kind, size, nodes) in enumerate(units)
+    )
+    return resources.replace(scheduling=description.to_scheduling(replace(described, channels=channels)))
+
+
 def random_request(rng, types, pools):
     labels = (f"slot{number}" for number in itertools.count())
     levels = [("rack", "robot", "licence"), ("node",), ("socket", "nic", "disk"), ("core", "gpu", "ram")]
+    levels[3] += ("power", "power", "power", "io", "io")
 
     def entries(level, depth):
         return [entry(level, depth) for _ in range(rng.choice([1, 1, 1, 2, 2, 3]))]

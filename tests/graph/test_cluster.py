@@ -1,4 +1,5 @@
 import pytest
+from graphs import jgf
 from matching import inventory
 
 from pureflux.formats import idset
@@ -6,13 +7,6 @@ from pureflux.formats.errors import FormatError
 from pureflux.formats.resource_set import ResourceSet
 from pureflux.graph import cluster
 from pureflux.graph.model import Graph
-
-
-def jgf(*vertices, edges=()):
-    """Each vertex is (key, parent's key, type, more metadata)."""
-    nodes = [{"id": key, "metadata": {"type": kind, **more}} for key, _, kind, more in vertices]
-    tree = [{"source": parent, "target": key} for key, parent, _, _ in vertices if parent]
-    return {"graph": {"nodes": nodes, "edges": [*tree, *edges]}}
 
 
 def ids_below(tree, parent_type, kind):

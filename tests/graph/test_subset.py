@@ -54,7 +54,7 @@ def test_a_job_passes_on_what_it_holds_and_no_more(request_, expected):
 
 
 def test_cores_count_from_zero_but_gpus_and_hosts_keep_their_names():
-    held = held_by_last("slot/node", "slot/[core=3;gpu]", "slot=2/[core;gpu]")
+    held = held_by_last("slot/node", "slot/[core=3;gpu]", "rack=2/slot/[core;gpu]")
     inside = subset.divide(held, [Share(0), Share(1)], with_outside=True)
     assert held.summary() == "rank0/core3,gpu1 rank1/core0,gpu0"
     assert inside.summary() == "rank0/core0,gpu1 rank1/core0,gpu0"

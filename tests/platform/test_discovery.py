@@ -128,3 +128,27 @@ def test_this_machine_stays_within_its_mask():
     assert 0 < len(cpus) == len(set(cpus) & os.sched_getaffinity(0))
     assert machine.memory_mb > 0
     assert machine.gpus == ()
+
+
+@pytest.mark.parametrize(
+    ("local", "gpus"),
+    [
+        (["0,2,4,6", "1,3,5,7", "0-7"], [1, 1, 1]),
+        (["1,3", "1,3", ""], [0, 2, 1]),
+        (["1,3", "0,2", "0"], [0, 0, 3]),
+    ],
+)
+def test_gpus_and_memory_hang_under_sockets_if_the_gpus_keep_their_numbers(host, monkeypatch, local, gpus):
+    found = {("nvidia", str(number)): host.root / f"pci{number}" for number in range(3)}
+    monkeypatch.setattr("pureflux.platform.discovery.find_gpus", lambda *_: found)
+    host.write("proc/self/status", "Mems_allowed_list:\t0-2\n")
+    host.write("sys/fs/cgroup/slurm/memory.max", f"{1001 * MB}\n")
+    for number, (cpus, kilobytes) in enumerate([("0,2,4,6", 1 << 20), ("1,3,5,7", 2 << 20), ("", 1 << 20)]):
+        host.write(f"pci{number}/local_cpulist", local[number] + "\n")
+        host.write(f"sys/devices/system/node/node{number}/cpulist", cpus + "\n")
+        host.write(f"sys/devices/system/node/node{number}/meminfo", f"Node 0 MemTotal: {kilobytes} kB\n")
+    (node,) = host.discover().shape()
+    places = [*(socket["with"] for socket in node["with"][:2]), node["with"][2:]]
+    counts = [{vertex["type"]: vertex["count"] for vertex in place} for place in places]
+    assert [place.get("gpu", 0) for place in counts] == gpus
+    assert [place["memory"] for place in counts] == [250, 500, 251]

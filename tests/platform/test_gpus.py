@@ -170,3 +170,11 @@ def test_both_vendors_reach_the_inventory(nvidia, amd, tmp_path):
     machine = discover({"CUDA_VISIBLE_DEVICES": "2", "ROCR_VISIBLE_DEVICES": "1,0"}, tmp_path)
     assert machine.gpus == (("nvidia", "2"), ("amd", "1"), ("amd", "0"))
     assert inventory(machine.shape(), ["here"]).ngpus == 3
+
+
+def test_each_gpu_has_its_folder_in_sysfs(nvidia, amd, tmp_path):
+    found = find_gpus({"CUDA_VISIBLE_DEVICES": "2", "ROCR_VISIBLE_DEVICES": "1"}, tmp_path, [])
+    assert found == {
+        ("nvidia", "2"): tmp_path / "sys/bus/pci/devices/0000:c1:00.0",
+        ("amd", "1"): tmp_path / "sys/class/drm/renderD129/device",
+    }

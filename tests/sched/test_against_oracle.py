@@ -7,7 +7,15 @@ from collections import Counter
 import pytest
 from matching import jobspec
 from oracle import Cluster, Oracle, vertices_of
-from random_cases import MOST_INSTANCES, at_least, instances, random_cluster, random_request
+from random_cases import (
+    MOST_INSTANCES,
+    at_least,
+    instances,
+    random_channels,
+    random_cluster,
+    random_request,
+    with_channels,
+)
 
 from pureflux.formats import count, slotmap
 from pureflux.formats.resource_set import ResourceSet
@@ -76,11 +84,13 @@ def snapshot(usage):
     return uses, rooms, usage.idle, usage.whole, (outside.taken, outside.shared, outside.drawn)
 
 
-def play(seed, seen):
+def play(seed, seen, channelled=False):
     rng = random.Random(seed)
     shape = random_cluster(rng)
-    truth = Cluster(shape)
-    inventory = ResourceSet.decode(cluster.inventory(shape).encode())
+    units = random_channels(rng, shape) if channelled else []
+    truth = Cluster(shape, units)
+    inventory = with_channels(cluster.inventory(shape), units) if units else cluster.inventory(shape)
+    inventory = ResourceSet.decode(inventory.encode())
     allocator = Allocator(inventory)
     empty = snapshot(allocator.usage)
     types = {vertex.type for vertex in truth.root.subtree}
@@ -90,11 +100,14 @@ def play(seed, seen):
             allocator.free(gone := rng.choice(sorted(running)))
             del running[gone]
         request = random_request(rng, types, truth.pools)
+        while channelled and rng.random() < 0.9 and "power" not in instances(at_least(request)):
+            request = random_request(rng, types, truth.pools)
         allowed = [node for node in truth.nodes if rng.random() < 0.93] or truth.nodes
         up = [node for node in truth.nodes if rng.random() < 0.93]
         allocator.up = sum(1 << node.id for node in up)
-        spec = jobspec(request, constraints={"ranks": [",".join(str(node.id) for node in allowed)]})
-        context = f"seed {seed}, job {jobid}: {request} on {shape}"
+        constraints = {"ranks": [",".join(str(node.id) for node in allowed)]}
+        spec = jobspec(request, constraints=constraints, placement="pack" if jobid % 3 else "spread")
+        context = f"seed {seed}, job {jobid}: {request} on {shape} with {units}"
 
         ever = Oracle(truth, [], allowed).fits(at_least(request))
         try:
@@ -120,6 +133,7 @@ def play(seed, seen):
             assert oracle.can_give(fixed, holding), f"{context}: {holding} for {fixed}"
             check_slots(fixed, spec, resources)
             seen["grown" if fixed != at_least(request) else "fitted"] += 1
+            seen["charged"] += any(holding.drawn[unit] for unit in truth.units)
 
         if rng.random() < 0.3:
             allocator.free(jobid)
@@ -144,3 +158,11 @@ def test_the_matcher_agrees_with_brute_force(part):
     for seed in range(part, SEEDS, PARTS):
         play(seed, seen)
     assert all(seen[outcome] for outcome in ("never", "not now", "fitted", "grown"))
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_channelled_pools_agree_with_brute_force(part):
+    seen = Counter()
+    for seed in range(part, SEEDS, PARTS):
+        play(seed, seen, channelled=True)
+    assert all(seen[outcome] for outcome in ("never", "not now", "grown", "charged"))
