@@ -114,10 +114,13 @@ class Preferences:
         def taking(instances: int) -> int:
             return with_room(usage, {kind: amount * instances for kind, amount in needs.items()}, nodes)
 
+        def all_take(instances: int) -> bool:
+            return taking(instances) == nodes
+
         instances = 1
         while nodes:
             self._budget.spend(0.25)
-            instances = largest(instances, most, lambda count: taking(count) == nodes)  # noqa: B023
+            instances = largest(instances, most, all_take)
             more = taking(instances + 1) if instances < most else 0
             room.change(nodes ^ more, 0, instances)
             nodes = more
