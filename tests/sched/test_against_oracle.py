@@ -1,7 +1,5 @@
 """Random graphs, states and requests, judged by brute force. PUREFLUX_ORACLE_SEEDS sets how many."""
 
-import copy
-import itertools
 import os
 import random
 from collections import Counter
@@ -9,6 +7,15 @@ from collections import Counter
 import pytest
 from matching import jobspec
 from oracle import Cluster, Oracle, vertices_of
+from random_cases import (
+    MOST_INSTANCES,
+    at_least,
+    instances,
+    random_channels,
+    random_cluster,
+    random_request,
+    with_channels,
+)
 
 from pureflux.formats import count, slotmap
 from pureflux.formats.resource_set import ResourceSet
@@ -18,97 +25,6 @@ from pureflux.sched.errors import Unsatisfiable
 
 SEEDS = int(os.environ.get("PUREFLUX_ORACLE_SEEDS", 100))
 PARTS = 4
-MOST_INSTANCES = 9
-
-
-def vertex(kind, number=1, below=(), **more):
-    return {"type": kind, "count": number, **({"with": list(below)} if below else {}), **more}
-
-
-def random_cluster(rng):
-    def some(*choices):
-        return [entry for chance, entry in choices if rng.random() < chance]
-
-    def leaves(chance):
-        return some(
-            (0.9, vertex("core", rng.randint(1, 3))),
-            (chance, vertex("gpu", rng.randint(1, 2), some((0.2, vertex("vram", 2, unit="page"))))),
-            (chance, vertex("ram", rng.randint(1, 3), unit="page")),
-            (chance / 3, vertex("disk", rng.randint(1, 2), unit="block")),
-            (chance / 3, vertex("nic")),
-        )
-
-    def node(number):
-        sockets = some((0.5, vertex("socket", rng.randint(1, 2), leaves(0.4))))
-        sockets += some((0.3 * len(sockets), vertex("socket", 1, leaves(0.4))))
-        return vertex("node", number, sockets + (leaves(0.5) if rng.random() < 0.5 or not sockets else []))
-
-    def outside():
-        return some(
-            (0.3, vertex("licence", rng.randint(1, 3), unit="seat")),
-            (0.15, vertex("disk", rng.randint(1, 2), unit="block")),
-            (0.15, vertex("nic", rng.randint(1, 2))),
-            (0.15, vertex("robot", rng.randint(1, 2))),
-        )
-
-    def rack(number, below):
-        return vertex("rack", number, below + outside())
-
-    return outside() + rng.choice(
-        [
-            [node(rng.randint(1, 4))],
-            [node(rng.randint(1, 2)), node(rng.randint(1, 2))],
-            [rack(2, [node(rng.randint(1, 2))])],
-            [rack(3, [node(1)])],
-            [rack(1, [node(2)]), rack(1, [node(1)]), node(1)],
-            [rack(1, [rack(2, [node(1)]), node(1)])],
-        ]
-    )
-
-
-def random_request(rng, types, pools):
-    labels = (f"slot{number}" for number in itertools.count())
-    levels = [("rack", "robot", "licence"), ("node",), ("socket", "nic", "disk"), ("core", "gpu", "ram")]
-
-    def entries(level, depth):
-        return [entry(level, depth) for _ in range(rng.choice([1, 1, 1, 2, 2, 3]))]
-
-    def entry(level, depth):
-        choices = [(at, kind) for at in range(level, 4) for kind in levels[at] if kind in types]
-        at, kind = rng.choice(
-            choices + [item for item in choices if item[1] in ("core", "node")] or [(3, "core")]
-        )
-        number = rng.choice([1] * 8 + [2] * 5 + [3, "1+", "2+", "1,3"])
-        more = {"exclusive": rng.random() < 0.4} if rng.random() < 0.3 else {}
-        if depth < 3 and rng.random() < 0.4 - 0.1 * depth:
-            return vertex("slot", number, entries(level, depth + 1), label=next(labels), **more)
-        if kind not in pools and rng.random() < 0.07:
-            more["id"] = rng.choice(["0", "1", "0-1", "1-3", "0,2"])
-        if kind == "gpu" and "vram" in types and rng.random() < 0.5:
-            return vertex(kind, number, [vertex("vram", rng.randint(1, 2))], **more)
-        opens = kind in ("rack", "node", "socket") and depth < 4 and rng.random() < 0.85
-        return vertex(kind, number, entries(at + (rng.random() > 0.03), depth + 1) if opens else (), **more)
-
-    while True:
-        request = entries(0, 0)
-        slots = any(entry["type"] == "slot" for entry in vertices_of(request))
-        if slots and sum(instances(at_least(request)).values()) <= MOST_INSTANCES:
-            return request
-
-
-def at_least(request):
-    fixed = copy.deepcopy(request)
-    for entry in vertices_of(fixed):
-        entry["count"] = count.parse(entry["count"]).minimum
-    return fixed
-
-
-def instances(request, times=1):
-    totals = Counter()
-    for entry in request:
-        totals[entry.get("label", entry["type"])] += times * entry["count"]
-        totals += instances(entry.get("with", ()), times * entry["count"])
-    return totals
 
 
 def grown(request, oracle):
@@ -168,11 +84,13 @@ def snapshot(usage):
     return uses, rooms, usage.idle, usage.whole, (outside.taken, outside.shared, outside.drawn)
 
 
-def play(seed, seen):
+def play(seed, seen, channelled=False):
     rng = random.Random(seed)
     shape = random_cluster(rng)
-    truth = Cluster(shape)
-    inventory = ResourceSet.decode(cluster.inventory(shape).encode())
+    units = random_channels(rng, shape) if channelled else []
+    truth = Cluster(shape, units)
+    inventory = with_channels(cluster.inventory(shape), units) if units else cluster.inventory(shape)
+    inventory = ResourceSet.decode(inventory.encode())
     allocator = Allocator(inventory)
     empty = snapshot(allocator.usage)
     types = {vertex.type for vertex in truth.root.subtree}
@@ -182,11 +100,14 @@ def play(seed, seen):
             allocator.free(gone := rng.choice(sorted(running)))
             del running[gone]
         request = random_request(rng, types, truth.pools)
+        while channelled and rng.random() < 0.9 and "power" not in instances(at_least(request)):
+            request = random_request(rng, types, truth.pools)
         allowed = [node for node in truth.nodes if rng.random() < 0.93] or truth.nodes
         up = [node for node in truth.nodes if rng.random() < 0.93]
         allocator.up = sum(1 << node.id for node in up)
-        spec = jobspec(request, constraints={"ranks": [",".join(str(node.id) for node in allowed)]})
-        context = f"seed {seed}, job {jobid}: {request} on {shape}"
+        constraints = {"ranks": [",".join(str(node.id) for node in allowed)]}
+        spec = jobspec(request, constraints=constraints, placement="pack" if jobid % 3 else "spread")
+        context = f"seed {seed}, job {jobid}: {request} on {shape} with {units}"
 
         ever = Oracle(truth, [], allowed).fits(at_least(request))
         try:
@@ -212,6 +133,7 @@ def play(seed, seen):
             assert oracle.can_give(fixed, holding), f"{context}: {holding} for {fixed}"
             check_slots(fixed, spec, resources)
             seen["grown" if fixed != at_least(request) else "fitted"] += 1
+            seen["charged"] += any(holding.drawn[unit] for unit in truth.units)
 
         if rng.random() < 0.3:
             allocator.free(jobid)
@@ -236,3 +158,11 @@ def test_the_matcher_agrees_with_brute_force(part):
     for seed in range(part, SEEDS, PARTS):
         play(seed, seen)
     assert all(seen[outcome] for outcome in ("never", "not now", "fitted", "grown"))
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_channelled_pools_agree_with_brute_force(part):
+    seen = Counter()
+    for seed in range(part, SEEDS, PARTS):
+        play(seed, seen, channelled=True)
+    assert all(seen[outcome] for outcome in ("never", "not now", "grown", "charged"))

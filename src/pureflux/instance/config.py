@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from pureflux.instance.resource_config import Resource
 from pureflux.jobs.config import Manager, Policy, Queue, Settings, check_durations
+from pureflux.sched.placement_config import Placement
 
 #: The other sections are read once, at the start.
 RELOADABLE: Final = ("policy", "queues", "job-manager")
@@ -16,6 +17,7 @@ class FakeResources(Struct, frozen=True, rename="kebab"):
     cores_per_node: Annotated[int, Meta(ge=1)] = 64
     gpus_per_node: Annotated[int, Meta(ge=0)] = 0
     host_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+\Z")] = "fake"
+    hwloc_xml_path: str | None = None
 
 
 class Exec(Struct, frozen=True, rename="kebab"):
@@ -88,6 +90,7 @@ class Config(Struct, frozen=True, rename="kebab"):
     policy: Policy = Policy()
     queues: dict[str, Queue] = {}
     job_manager: Manager = Manager()
+    placement: Placement = Placement()
 
     def __post_init__(self) -> None:
         self.job_settings()
