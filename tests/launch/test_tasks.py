@@ -118,10 +118,10 @@ def test_a_task_has_its_limits_and_inherits_nothing_else(start, limit):
     ).split()
     assert limits[0] == "4096" if "stack" in limit else limits[1] == "100"
     assert set(limits[3:]) == {"0", "1", "2", limits[2]}
-    masks = instance("run", f"--rlimit={limit}", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status").split()[
-        1::2
-    ]
-    assert masks == ["0" * 16] * 2
+    status = instance("run", f"--rlimit={limit}", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")
+    # The C library keeps signals 32 and 33 to itself, and sets them up anew in each program.
+    usable = sum(1 << signum - 1 for signum in signal.valid_signals())
+    assert [int(mask, 16) & usable for mask in status.split()[1::2]] == [0, 0]
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     assert instance("run", "--rlimit=-*", "sh", "-c", "ulimit -Sn") == str(files)
 

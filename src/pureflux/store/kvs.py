@@ -140,7 +140,7 @@ class KeyValueStore:
         if namespace == PRIMARY_NAMESPACE:
             return ()
         match = _GUEST_NAMESPACE.fullmatch(namespace)
-        record = self._records.find(int(match[1])) if match and int(match[1]) < 2**63 else None
+        record = self._records.find(int(match[1])) if match else None
         if not record or not record.active:
             raise OSError(errno.ENOTSUP, f"there is no namespace {namespace}")
         return (*job_directory(record.id), "guest")

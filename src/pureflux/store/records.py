@@ -126,7 +126,7 @@ class JobRecords:
     def find(self, jobid: int) -> Record | None:
         if record := self._live.get(jobid):
             return record
-        rows = self.journal.query(f"SELECT {_COLUMNS} FROM jobs WHERE id = ?", jobid)
+        rows = self._select(_COLUMNS, jobid)
         return self._from_row(*rows[0]) if rows else None
 
     def get(self, jobid: int) -> Record:
@@ -184,7 +184,7 @@ class JobRecords:
         if record := self._live.get(jobid):
             packed = record.summary
         else:
-            rows = self.journal.query("SELECT summary FROM jobs WHERE id = ?", jobid)
+            rows = self._select("summary", jobid)
             packed = rows[0][0] if rows else None
         return msgspec.json.decode(packed) if packed else None
 
@@ -242,6 +242,10 @@ class JobRecords:
             prefixes.add(rows[0][0] >> shift)
             first = (rows[0][0] >> shift) + 1 << shift
         return prefixes
+
+    def _select(self, columns: str, jobid: int) -> list[Any]:
+        possible = 0 <= jobid < 2**63  # SQLite would raise on any other
+        return self.journal.query(f"SELECT {columns} FROM jobs WHERE id = ?", jobid) if possible else []
 
     def _summary_pages(
         self, recent: dict[int, Record], since: float, start: tuple[Any, ...] | None

@@ -45,7 +45,7 @@ class After(Plugin):
             jobid = fluid.decode(dependency["value"])
         except FormatError as error:
             raise Refused(f"{prefix}: {error}") from None
-        outcome = self.instance.outcome(jobid) if jobid < 2**63 else None
+        outcome = self.instance.outcome(jobid)
         if outcome is None or request.userid not in (outcome.userid, self.instance.owner):
             raise Refused(f"{prefix}: job not found")
         if obstacle := _obstacle(condition, outcome):
