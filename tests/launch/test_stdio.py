@@ -25,6 +25,13 @@ def test_one_task_keeps_the_order_of_its_streams_in_a_file(instance):
     ]
 
 
+def test_a_path_cannot_name_a_descriptor_of_the_agent(instance):
+    for option in "--output=/dev/stdout", "--error=/proc/self/fd/2", "--input=/dev/fd/7":
+        assert "a job cannot reach your" in instance.refused("run", option, "true")
+    swept = instance.run("bulksubmit", "--wait", "--output={}", "true", ":::", "out", "/dev/stderr")
+    assert (swept.returncode, (instance.folder / "out").exists()) == (1, True)
+
+
 def test_a_file_that_cannot_be_written_fails_the_job(instance):
     _, kind, note = ending(instance, instance("submit", "--output=/dev/full", "echo", "lost"))
     assert (kind, note) == ("exec", "error writing output file '/dev/full': No space left on device")

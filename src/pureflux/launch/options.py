@@ -18,6 +18,7 @@ _KNOWN: Final = (
     *("oom", "output", "per-resource", "pmi", "pty", "rlimit", "signal", "taskmap", "verbose"),
 )
 _OFF: Final = ("off", "none")
+_OWN_DESCRIPTORS: Final = ("/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 _DEFAULT_EXIT_TIMEOUT: Final = 30.0
 
 
@@ -196,7 +197,12 @@ def _path(parent: Mapping[str, Any], path: Path) -> str:
     value = parent.get("path", "")
     if value == "":
         values.refuse((*path, "path"), "must name a file")
-    return values.os_text(value, (*path, "path"))
+    name = values.os_text(value, (*path, "path"))
+    if name.startswith(_OWN_DESCRIPTORS):
+        # Opened here, it would be the instance's own log, or the pipe of another job.
+        fix = "name a file, or leave it out and redirect `flux run` or `flux job attach`"
+        values.refuse((*path, "path"), f"a job cannot reach your {shown(name)}; {fix}")
+    return name
 
 
 def _byte_limit(section: Mapping[str, Any], name: str) -> float:
