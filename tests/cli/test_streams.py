@@ -27,3 +27,8 @@ def test_closed_output_is_discarded_and_closed_input_is_an_error(instance):
 def test_a_name_that_the_locale_lacks_is_escaped(instance):
     instance("submit", "--job-name=Δt", "true")
     assert instance("jobs", "-ano", "{name}", env={"PYTHONIOENCODING": "latin-1"}) == r"\u0394t"
+
+
+def test_every_job_of_a_sweep_gets_what_came_from_a_pipe(instance):
+    options = "--cc=1-3", "--quiet", "--watch", "-n{cc}", "--add-file=x=/dev/stdin"
+    assert instance("submit", *options, "cat", "{{tmpdir}}/x", input="hi\n").split() == ["hi"] * 6

@@ -1,6 +1,7 @@
 """Reads the files that a user names when submitting. The path `-` is standard input."""
 
 import functools
+import os
 from typing import Final
 
 from pureflux.formats.errors import FormatError
@@ -15,7 +16,8 @@ def display_name(path: str) -> str:
 
 
 def read_bytes(path: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
-    data = _read_stdin(limit) if path == STDIN else _read(path, limit)
+    is_file = path != STDIN and os.path.isfile(path)
+    data = _read(path, limit) if is_file else _read_stream(path, limit)
     if len(data) > limit:
         raise FormatError(f"{display_name(path)}: larger than the limit of {limit >> 20} MiB")
     return data
@@ -55,6 +57,6 @@ def _read(source: str | int, limit: int) -> bytes:
 
 
 @functools.cache
-def _read_stdin(limit: int) -> bytes:
-    """A sweep may build many jobspecs from it, and it can be read only once."""
-    return _read(0, limit)
+def _read_stream(path: str, limit: int) -> bytes:
+    """A sweep may build many jobspecs from a pipe, which can be read only once."""
+    return _read(0 if path == STDIN else path, limit)

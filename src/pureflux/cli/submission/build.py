@@ -78,7 +78,7 @@ def input_ranks(text: str | None) -> int | None:
 
 def working_directory(path: str) -> str:
     """The value of --cwd, as seen from the caller's directory."""
-    return path if path.startswith(("/", "{{")) else os.path.join(_current_directory(), path)
+    return path if path.startswith("/") else os.path.join(_current_directory(), path)
 
 
 def _current_directory() -> str:
