@@ -132,7 +132,10 @@ def test_the_oom_score_is_adjusted(instance):
 
 def test_a_job_that_cannot_start_says_why(instance):
     (instance.folder / "plain").write_text("echo hello\n")
+    (instance.folder / "dos").write_bytes(b"#!/bin/sh\r\n")
+    (instance.folder / "dos").chmod(0o755)
     cases = [
+        (["./dos"], 127, "./dos: No such file or directory (the file is there, but its interpreter is not"),
         (["nonesuch"], 127, "task 0 (host node0): start failed: nonesuch: No such file or directory"),
         (["-n2", "./plain"], 126, "./plain: Permission denied"),
         (["--cwd=/no/where", "true"], 1, "working directory /no/where: No such file"),

@@ -193,7 +193,7 @@ class Starter:
         environment = self._planner.environment(task, variables)
         if (search_path := variables["PATH"]) is None:
             search_path = f"{_DEFAULT_PATH}:{self._host.settings.scripts}"
-        pipes, pmi = _Pipes(), None
+        pipes, pmi, program = _Pipes(), None, b""
         try:
             program = self._planner.program(argv[0], search_path, setup.cwd)
             stdin = self._connect_input(setup, placement, pipes)
@@ -221,7 +221,7 @@ class Starter:
         except OSError as error:
             if pmi:  # the traceback would keep it
                 pmi.close()
-            raise _start_failure(setup, placement, argv[0], error) from None
+            raise _start_failure(setup, placement, argv[0], program, error) from None
         finally:
             pipes.close()
         return Task(placement, pid, spawned_after, stdin, outlets, pmi)
@@ -298,9 +298,11 @@ class _Pipes:
             self.on_failure()
 
 
-def _start_failure(setup: Setup, task: Placement, program: str, error: OSError) -> LaunchError:
+def _start_failure(setup: Setup, task: Placement, name: str, program: bytes, error: OSError) -> LaunchError:
     host = setup.plan.nodes[task.nodeid].host
-    note = f"task {task.rank} (host {host}): start failed: {program}: {error.strerror}"
+    note = f"task {task.rank} (host {host}): start failed: {name}: {error.strerror}"
+    if error.errno == errno.ENOENT and os.path.isfile(os.path.join(setup.cwd, os.fsdecode(program))):
+        note += " (the file is there, but its interpreter is not; check its #! line, also for a CRLF)"
     return LaunchError(note, _EXIT_CODES.get(error.errno, 1))
 
 
