@@ -21,6 +21,8 @@ from pureflux.sched.matcher import Matcher
 from pureflux.sched.planner import Obstacle, Planner
 
 SEEDS = int(os.environ.get("PUREFLUX_PLANNER_SEEDS", 10))
+#: These reach rare cases: a displaced reservation with no known start, and one that falls due with no event.
+TELLING_SEEDS = (34, 60)
 POLICIES = [policy.value for policy in QueuePolicy]
 
 
@@ -328,7 +330,7 @@ class Simulation:
 @pytest.mark.parametrize("policy", POLICIES)
 def test_random_workloads(policy, calm):
     seen = Counter()
-    for seed in range(SEEDS):
+    for seed in {*range(SEEDS), *TELLING_SEEDS}:
         Simulation(seed, policy, calm, seen).play()
     assert seen["started"] > 10 * SEEDS
     assert bool(seen["promised"]) is calm

@@ -169,8 +169,8 @@ class Planner:
         plan = self._plan
         if self._search:
             yield from self._finish_search()
-        if plan.reserved and any(each.start < now and each.foreseen for each in plan.reserved.values()):
-            plan.drop(plan.reserved)  # what follows a late job is late too
+        if plan.reserved:
+            plan.catch_up(now)
         if thorough and not self._refreshing:
             self._refreshing = True
             plan.doubt()

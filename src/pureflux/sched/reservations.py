@@ -52,6 +52,14 @@ class Plan:
         for job in self.reserved:
             job.stale = True
 
+    def catch_up(self, now: float) -> None:
+        """Take note of reservations whose time has come."""
+        first = min((each.start for each in self.reserved.values() if each.foreseen), default=math.inf)
+        if first < now:
+            self.drop(self.reserved)  # what follows a late job is late too
+        elif first == now:
+            self.held.clear()
+
     def binding(self, job: Waiting) -> list[Reservation]:
         return [each for other, each in self.reserved.items() if job.must_respect(other, each)]
 
@@ -61,8 +69,14 @@ class Plan:
 
     def displace(self, job: Waiting, start: float, end: float, allocation: Allocation) -> None:
         """Drop the reservations in the way of a job that need not respect them."""
-        others = (other for other in self.in_the_way(start, end, allocation) if other is not job)
-        self.drop(other for other in others if not job.must_respect(other, self.reserved[other]))
+        for other in self.in_the_way(start, end, allocation):
+            reservation = self.reserved[other]
+            if other is job or job.must_respect(other, reservation):
+                continue
+            if reservation.foreseen:
+                self.drop([other])
+            else:
+                other.stale = True  # without it, that job would in turn displace those behind it
 
     def reserve(self, job: Waiting, now: float) -> Generator[None, None, None]:
         """Give a job a reservation, or an earlier one. Yields after each match; jobs may end meanwhile."""
