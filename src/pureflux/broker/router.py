@@ -6,6 +6,7 @@ import itertools
 import os
 import uuid
 from collections import deque
+from collections.abc import Callable
 from typing import Final, Protocol
 
 from msgspec.structs import replace
@@ -65,6 +66,7 @@ class Router:
         self.owner = os.getuid()
         self._loop = asyncio.get_running_loop()
         self._queue: deque[Message] = deque()
+        self._after_deliveries: list[Callable[[], None]] = []
         self._scheduled = False
         self._peers: dict[str, Peer] = {}
         self._services: dict[str, str] = {}
@@ -133,6 +135,14 @@ class Router:
         if message.kind == REQUEST:
             self._note_caller(message)  # now, since it may be gone before the request is delivered
         self._queue.append(message)
+        self._schedule()
+
+    def after_deliveries(self, callback: Callable[[], None]) -> None:
+        """Call back once the queue is empty, or has had its turn. What that sends goes out in the same turn."""
+        self._after_deliveries.append(callback)
+        self._schedule()
+
+    def _schedule(self) -> None:
         if not self._scheduled:
             self._scheduled = True
             self._loop.call_soon(self._drain)
@@ -145,10 +155,22 @@ class Router:
             self.send(response)
 
     def _drain(self) -> None:
+        try:
+            self._deliver_queued()
+            if self._after_deliveries:
+                callbacks, self._after_deliveries = self._after_deliveries, []
+                for callback in callbacks:
+                    callback()
+                self._deliver_queued()
+        finally:
+            self._scheduled = False
+            if self._queue or self._after_deliveries:
+                self._schedule()
+
+    def _deliver_queued(self) -> None:
         queue = self._queue
         for _ in range(len(queue) + _FOLLOW_UPS_PER_TURN):
             if not queue:
-                self._scheduled = False
                 return
             message = queue.popleft()
             try:
@@ -160,7 +182,6 @@ class Router:
                     self._route_event(message)
             except Exception as error:
                 self.log.exception("broker", f"delivering {message.topic}", error)
-        self._loop.call_soon(self._drain)
 
     def _note_caller(self, request: Message) -> None:
         if (callers := self._callers.get(request.route[-1])) is None:

@@ -23,6 +23,9 @@ from pureflux.store.kvs import KeyValueStore
 from pureflux.store.records import STORED_KEYS, JobRecords, Record
 
 _JOBS_PER_TURN: Final = 500
+#: While a watch has this many jobs to go, a message for each event would only take time from them.
+_MANY_JOBS: Final = 100
+_GATHER_SECONDS: Final = 0.02
 
 
 class JobInfo:
@@ -86,6 +89,8 @@ class JobInfo:
                 await watch.news.wait()
                 if events := watch.take():
                     yield jobs.WatchedEvents(events)
+                if len(watch.following) > _MANY_JOBS:
+                    await asyncio.sleep(_GATHER_SECONDS)
         finally:
             watch.close()
 

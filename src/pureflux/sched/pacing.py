@@ -23,14 +23,20 @@ class Turn(Protocol):
 
 
 class Pacing:
-    """A refresh is a thorough pass, and then `publish`, which returns the seconds until a job is due."""
+    """A refresh is a thorough pass, and then `publish`, which returns the seconds until a job is due.
 
-    def __init__(self, turn: Turn, publish: Callable[[], float | None]) -> None:
+    `soon` calls back once the messages in hand have been delivered.
+    """
+
+    def __init__(
+        self, turn: Turn, publish: Callable[[], float | None], soon: Callable[[Callable[[], None]], None]
+    ) -> None:
+        self._soon = soon
         self.last_turn = time.monotonic()
         self._turn = turn
         self._publish = publish
         self._loop = asyncio.get_running_loop()
-        self._next_turn: asyncio.Handle | None = None
+        self._turn_is_coming = False
         self._next_refresh: asyncio.Handle | None = None
         self._due: asyncio.Handle | None = None
         self._rest = 0.0
@@ -41,9 +47,12 @@ class Pacing:
 
     def wake(self) -> None:
         """Something has changed that may let a job start."""
-        if not self._next_turn:
-            rest, loop = self._rest, self._loop
-            self._next_turn = loop.call_later(rest, self._work) if rest else loop.call_soon(self._work)
+        if not self._turn_is_coming:
+            self._turn_is_coming = True
+            if self._rest:
+                self._loop.call_later(self._rest, self._work)
+            else:
+                self._soon(self._work)
         if not self._next_refresh:
             self.refresh_soon()
 
@@ -54,7 +63,7 @@ class Pacing:
 
     def close(self) -> None:
         self._closed = True
-        for handle in (self._next_turn, self._next_refresh, self._due):
+        for handle in (self._next_refresh, self._due):
             if handle:
                 handle.cancel()
 
@@ -63,7 +72,9 @@ class Pacing:
         self.wake()
 
     def _work(self) -> None:
-        self._next_turn = None
+        self._turn_is_coming = False
+        if self._closed:
+            return
         self.last_turn = began = time.monotonic()
         finished = self._turn(began + _SECONDS_PER_TURN, thorough=self._refreshing is not None)
         if self._closed:

@@ -47,7 +47,7 @@ class Scheduler:
         self._crashed = crashed
         self._pending: dict[int, _Pending] = {}
         self._annotated: set[int] = set()
-        self._pacing = Pacing(self._take_turn, self._annotate)
+        self._pacing = Pacing(self._take_turn, self._annotate, router.after_deliveries)
         self._allocator: Allocator
         self._planner: Planner
 
