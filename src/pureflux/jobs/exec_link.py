@@ -14,7 +14,7 @@ from pureflux.jobs.machine import Machine
 from pureflux.protocol.execution import ExecHello, JobException, Signal, StartRequest, StartResponse
 from pureflux.protocol.message import Message
 from pureflux.protocol.sched import Expiration
-from pureflux.store.journal import Journal
+from pureflux.store.records import JobRecords
 
 T = TypeVar("T")
 
@@ -35,10 +35,10 @@ class _Exception(msgspec.Struct):
 
 
 class ExecLink:
-    def __init__(self, endpoint: Endpoint, machine: Machine, journal: Journal) -> None:
+    def __init__(self, endpoint: Endpoint, machine: Machine, records: JobRecords) -> None:
         self._endpoint = endpoint
         self._machine = machine
-        self._journal = journal
+        self._records = records
         #: The start topic of each service that has said hello, by its route ID. The last one is in charge.
         self._services: dict[str, str] = {}
         self._topic = ""
@@ -48,10 +48,10 @@ class ExecLink:
 
     def start(self, job: Job, R: ResourceSet, *, reattach: bool) -> None:
         request = StartRequest(job.id, job.userid, job.jobspec, reattach, R)
-        if self._journal.durable:
+        if self._records.journal.durable:
             # If the broker died with the alloc event unwritten, the job would run twice.
             self._held[job.id] = []
-            self._journal.when_written(lambda: self._send_held(request))
+            self._records.when_safe(lambda: self._send_held(request))
         else:
             self._endpoint.request(self._topic, request)
 

@@ -175,7 +175,7 @@ class _EventsWatch:
         if event.name in self._names:
             self.unsecured += 1
             if self._records.journal.durable:
-                self._records.journal.when_written(functools.partial(self._offer, watched, event))
+                self._records.when_safe(functools.partial(self._offer, watched, event))
             else:
                 self._offer(watched, event)
         return event.context["id"] if event.name == "retry" and event.context else None

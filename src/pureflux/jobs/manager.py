@@ -58,7 +58,7 @@ class JobManager:
         self.queues = Queues(machine, journal, self._waits)
         self.admission = Admission(records, self._plugins, self.queues)
         self._sched = SchedLink(endpoint, machine, records, self._waits.check)
-        self._exec = ExecLink(endpoint, machine, journal)
+        self._exec = ExecLink(endpoint, machine, records)
         self._scripts = Scripts(router, endpoint, machine, self.settings)
         purging = Purging(machine, records, kvs, self.tally, self._reaping.forget)
         control = Control(machine, records, self._exec)

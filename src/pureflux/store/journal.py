@@ -21,6 +21,7 @@ from typing import Any, Final, TypeVar
 import msgspec
 
 from pureflux.store import database
+from pureflux.store.redo import RedoLog
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ _SLOW_COMMIT_SECONDS: Final = 0.02
 _SLOW_DISK_SECONDS: Final = 5.0
 _CHECKPOINT_PAGES: Final = 1000
 _ROWS_PER_STATEMENT: Final = 1024
+_COMMIT_SETTING: Final = "commit"
 
 
 class _Group:
@@ -40,7 +42,9 @@ class _Group:
     def __init__(self) -> None:
         self.statements: list[tuple[str, Sequence[object]]] = []
         self.size = 0
+        self.number = 0
         self.changed = False
+        self.only_jobs = True
         self.sync = False
         self.when_written: list[Callable[[], None]] = []
         self.when_synced: list[asyncio.Future[None]] = []
@@ -69,16 +73,20 @@ class Journal:
         self._slow_until = 0.0
         self._pragmas: dict[str, object] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._last_commit = 0
+        self._redo = self._recover() if durable else None
         self._groups: queue.SimpleQueue[_Group | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write_groups, name="journal", daemon=True)
         self._thread.start()
 
     async def close(self) -> None:
         """Write what remains. Raise OSError if that fails."""
+        complete = False
         try:
             if self.durable:
                 self.failure = None
                 await self.synced()
+                complete = not self._next.changed and not self._writing
         finally:
             self._closed = True
             self._groups.put(None)
@@ -87,6 +95,8 @@ class Journal:
                 self._timer.cancel()
             self._reader.close()
             self._writer.close()
+            if self._redo:
+                self._redo.close(remove=complete)
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
         """Read what has been committed."""
@@ -113,6 +123,7 @@ class Journal:
 
     def execute(self, sql: str, *parameters: object) -> None:
         self._next.statements.append((sql, parameters))
+        self._next.only_jobs = False
         self.note_change()
 
     def insert(self, table: str, rows: Sequence[tuple[object, ...]]) -> None:
@@ -125,7 +136,20 @@ class Journal:
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
             values = ",".join([f"({','.join('?' * width)})"] * len(some))
-            self.execute(f"INSERT OR REPLACE INTO {table} VALUES {values}", *itertools.chain(*some))
+            sql = f"INSERT OR REPLACE INTO {table} VALUES {values}"
+            self._next.statements.append((sql, tuple(itertools.chain(*some))))
+        self._next.only_jobs &= table == "jobs"
+        self.note_change()
+
+    def secure_jobs(self, rows: Sequence[tuple[object, ...]]) -> bool:
+        """Make rows of jobs survive this process now, ahead of the next commit, which must hold them too.
+
+        Return False if that cannot be done, as when they might depend on other changes that are not written.
+        """
+        last = self._writing or self._next
+        if not self._redo or self._closed or self.failure or not (last.only_jobs and self._next.only_jobs):
+            return False
+        return self._redo.append(self._last_commit, self._next_number(), rows)
 
     def note_change(self, size: int = 0) -> None:
         """Say that a contributor has `size` more bytes to write."""
@@ -178,6 +202,21 @@ class Journal:
         if self.failure:
             raise OSError(self.failure.errno, self.failure.strerror)
 
+    def _recover(self) -> RedoLog:
+        redo = RedoLog(self._path)
+        self._last_commit = self.setting(_COMMIT_SETTING) or 0
+        if rows := redo.missing_after(self._last_commit):
+            self.insert("jobs", rows)
+            group, self._next = self._next, _Group()
+            group.sync = True
+            if failure := self._write(group, _CHECKPOINT_PAGES):
+                raise failure
+        redo.clear()
+        return redo
+
+    def _next_number(self) -> int:
+        return (self._writing.number if self._writing else self._last_commit) + 1
+
     def _start_timer(self, seconds: float) -> None:
         if self._timer is None:
             self._timer = self._loop.call_later(seconds, self._timer_expired)
@@ -199,10 +238,12 @@ class Journal:
             return
         for contribute in self.contributors:
             contribute()
-        if self._next.sync and not self._next.statements:
-            # SQLite syncs only a transaction that writes.
-            self.save_setting("synced", self._loop.time())
-        group = self._writing = self._next
+        group = self._next
+        group.number = max(group.number, self._next_number())
+        if self.durable:  # this also gives SQLite, which syncs only a transaction that writes, a write
+            number = _COMMIT_SETTING, msgspec.msgpack.encode(group.number)
+            group.statements.append(("INSERT OR REPLACE INTO settings VALUES (?, ?)", number))
+        self._writing = group
         self._next = _Group()
         self._wanted = False
         self._unsynced = self.durable and not group.sync
@@ -225,6 +266,7 @@ class Journal:
         if failure:
             self._keep_for_retry(group)
         else:
+            self._last_commit = group.number
             if self._wanted:
                 self._loop.call_soon(self._commit)
             for callback in group.when_written:
@@ -236,6 +278,8 @@ class Journal:
     def _keep_for_retry(self, failed: _Group) -> None:
         later, self._next = self._next, failed
         failed.statements += later.statements
+        failed.number += 1  # the redo log may know the later changes by that number
+        failed.only_jobs = False
         failed.size += later.size
         failed.when_written += later.when_written
         failed.when_synced += later.when_synced

@@ -6,7 +6,7 @@ newest bytes stay in the row. Active jobs are in memory; a finished one leaves o
 
 import asyncio
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final, NamedTuple
 
 import msgspec
@@ -22,6 +22,7 @@ DERIVED_KEYS: Final = ("J", "jobspec")
 STORED_KEYS: Final = ("eventlog", "R", "guest.exec.eventlog", "guest.input", "guest.output")
 
 _LONGEST_TAIL_BYTES: Final = 16 << 10
+_MOST_SECURED_ROWS: Final = 64
 _PAGE_ROWS: Final = 500
 _JOBS_READ_PER_PURGED: Final = 10
 _LAST_ID_SETTING: Final = "jobs.last-id"
@@ -64,6 +65,11 @@ class Record(msgspec.Struct, gc=False):
     def has(self, key: str) -> bool:
         return key in self.tails or key in DERIVED_KEYS
 
+    def row(self) -> tuple[object, ...]:
+        contents = _encode((self.values, self.tails, self.chunked))
+        ending = self.t_inactive, self.result, self.queue, self.summary
+        return self.id, self.userid, self.template.number, *ending, contents
+
 
 class JobRecords:
     def __init__(self, journal: Journal) -> None:
@@ -71,6 +77,12 @@ class JobRecords:
         self.templates = Templates(journal)
         self._live: dict[int, Record] = {}
         self._changed: dict[int, Record] = {}
+        #: Changed too, but safe in the redo log.
+        self._secured: dict[int, Record] = {}
+        #: Those in the commit that is being made which are not in the redo log.
+        self._exposed: dict[int, Record] = {}
+        self._when_safe: list[Callable[[], None]] = []
+        self._commits_awaited = 0
         self._being_written: list[list[Record]] = []
         self._unwritten_chunks: dict[tuple[int, str], list[tuple[int, bytes]]] = {}
         self._waiting: dict[int, list[asyncio.Future[None]]] = {}
@@ -92,7 +104,8 @@ class JobRecords:
         """Remove new jobs whose submission was refused after all."""
         for jobid in jobids:
             del self._live[jobid]
-            self._changed.pop(jobid, None)
+            for records in self._changed, self._secured, self._exposed:
+                records.pop(jobid, None)
             self.journal.execute("DELETE FROM jobs WHERE id = ?", jobid)
 
     def append(self, jobid: int, key: str, data: bytes) -> None:
@@ -122,6 +135,12 @@ class JobRecords:
         record.queue, record.summary = summary.get("queue", ""), msgspec.json.encode(summary)
         self.journal.note_change()
         self.wake(jobid)
+
+    def when_safe(self, callback: Callable[[], None]) -> None:
+        """Call back, in order, once all changes so far would survive this process."""
+        if not self._when_safe:
+            asyncio.get_running_loop().call_soon(self._make_safe)
+        self._when_safe.append(callback)
 
     def find(self, jobid: int) -> Record | None:
         if record := self._live.get(jobid):
@@ -275,32 +294,57 @@ class JobRecords:
         return variant.jobspec().encode()
 
     def _unwritten(self) -> Iterator[Record]:
-        for records in (self._changed.values(), *self._being_written):
+        for records in ((self._secured | self._changed).values(), *self._being_written):
             yield from (record for record in records if record.id in self._live)
 
     def _from_row(self, jobid: int, userid: int, template: int, t_inactive: float, contents: bytes) -> Record:
         return Record(jobid, userid, self.templates.load(template), *_decode_contents(contents), t_inactive)
 
+    def _make_safe(self) -> None:
+        callbacks, self._when_safe = self._when_safe, []
+        if self._commits_awaited or not self._secure():
+            self._commits_awaited += 1
+            self.journal.when_written(lambda: self._made_safe_by_commit(callbacks))
+            return
+        for callback in callbacks:
+            callback()
+
+    def _made_safe_by_commit(self, callbacks: list[Callable[[], None]]) -> None:
+        self._commits_awaited -= 1
+        for callback in callbacks:
+            callback()
+
+    def _secure(self) -> bool:
+        if len(self._exposed) + len(self._changed) > _MOST_SECURED_ROWS:
+            return False
+        records = (self._exposed | self._changed).values()
+        if any(len(tail) > _LONGEST_TAIL_BYTES for record in records for tail in record.tails.values()):
+            return False
+        if not self.journal.secure_jobs([record.row() for record in records]):
+            return False
+        self._secured |= self._changed
+        self._changed.clear()
+        self._exposed.clear()
+        return True
+
     def _contribute(self) -> None:
-        if self._changed:
+        if self._changed or self._secured:
             self._write_changed()
         if self._drop_due:
             self._drop_due, self._purged_since_drop = False, 0
             self.templates.drop_unused()
 
     def _write_changed(self) -> None:
-        records = list(self._changed.values())
+        records = list((self._secured | self._changed).values())
+        self._exposed |= self._changed
         self._changed.clear()
+        self._secured.clear()
         chunks: list[tuple[int, str, int, bytes]] = []
-        rows = []
         for record in records:
             for key, tail in record.tails.items():
                 if len(tail) > _LONGEST_TAIL_BYTES:
                     chunks.append(self._cut_chunk(record, key))
-            contents = _encode((record.values, record.tails, record.chunked))
-            ending = record.t_inactive, record.result, record.queue, record.summary
-            rows.append((record.id, record.userid, record.template.number, *ending, contents))
-        self.journal.insert("jobs", rows)
+        self.journal.insert("jobs", [record.row() for record in records])
         self.journal.insert("chunks", chunks)
         finished = [record.id for record in records if record.t_inactive is not None]
         self._being_written.append(records)
@@ -317,6 +361,7 @@ class JobRecords:
 
     def _forget(self, finished: list[int], chunks: list[tuple[int, str, int, bytes]]) -> None:
         del self._being_written[0]
+        self._exposed.clear()
         for jobid in finished:
             del self._live[jobid]
         for jobid, key, _, data in chunks:
