@@ -80,6 +80,7 @@ class Agent:
         self._reports.add(report, size)
         if type(report) is wire.Finished:
             del self.shells[report.id]
+            self.host.loop.call_soon(self.host.conduits.restock)  # after the report has gone
             self._leave_if_idle()
         self._bytes_since_sync += size
         if self._bytes_since_sync >= _SYNC_BYTES:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from pureflux.launch.conduits import Conduits
 from pureflux.launch.scratch import Tmpdirs
 from pureflux.launch.wire import TMPDIR_VARIABLE, AgentSettings, Report, tmpdir_prefix
 from pureflux.launch.workers import Workers
@@ -44,5 +45,6 @@ class Host:
         self.reaper = Reaper(self.loop)
         self.spawner = Spawner(settings.descriptors)
         self.tracker = Tracker(TMPDIR_VARIABLE, tmpdir_prefix(settings.node.rundir), only_jobs=True)
+        self.conduits = Conduits()
         self.tmpdirs = Tmpdirs(settings.node.rundir)
         self.workers = Workers()

@@ -1,6 +1,5 @@
 """The part of starting a job that may block, and so runs in a worker thread: files, folders and spawning."""
 
-import _socket
 import errno
 import os
 import socket
@@ -16,6 +15,7 @@ from pureflux.formats.jobspec import Jobspec
 from pureflux.formats.layout import Placement
 from pureflux.formats.sweep import Variant
 from pureflux.launch import scratch
+from pureflux.launch.conduits import Conduits
 from pureflux.launch.host import Host
 from pureflux.launch.mustache import Tags
 from pureflux.launch.options import Options, Stream
@@ -193,7 +193,7 @@ class Starter:
         environment = self._planner.environment(task, variables)
         if (search_path := variables["PATH"]) is None:
             search_path = f"{_DEFAULT_PATH}:{self._host.settings.scripts}"
-        pipes, pmi, program = _Pipes(), None, b""
+        pipes, pmi, program = _Pipes(self._host.conduits), None, b""
         try:
             program = self._planner.program(argv[0], search_path, setup.cwd)
             stdin = self._connect_input(setup, placement, pipes)
@@ -271,23 +271,24 @@ class Starter:
 class _Pipes:
     """The descriptors made for one task."""
 
-    __slots__ = ("on_failure", "ours", "theirs")
+    __slots__ = ("_conduits", "on_failure", "ours", "theirs")
 
-    def __init__(self) -> None:
+    def __init__(self, conduits: Conduits) -> None:
+        self._conduits = conduits
         self.ours: list[int] = []
         self.theirs: list[int] = []
         self.on_failure: Callable[[], None] | None = None
 
     def add(self, *, task_reads: bool = False) -> int:
         """Make a pipe, and return our end."""
-        reading, writing = os.pipe()
+        reading, writing = self._conduits.pipe()
         self.ours.append(writing if task_reads else reading)
         self.theirs.append(reading if task_reads else writing)
         return self.ours[-1]
 
     def add_socket(self) -> socket.SocketType:
         """Make a pair of sockets, and return ours, which closes when it is dropped."""
-        ours, theirs = _socket.socketpair()  # the socket module's wrapper would double the cost
+        ours, theirs = self._conduits.socket_pair()
         self.theirs.append(theirs.detach())
         return ours
 
