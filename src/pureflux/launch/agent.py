@@ -28,6 +28,8 @@ from pureflux.protocol.message import Message
 _SYNC_BYTES: Final = 1 << 20
 #: With this many not yet on disk, it stops reading the tasks' output.
 _UNSYNCED_BYTES: Final = 8 << 20
+#: A short job makes all these within a moment, and then wakes the broker only once.
+_UNHURRIED_REPORTS: Final = frozenset({wire.Append, wire.Started, wire.Spawned, wire.Exited})
 _BROKER_EXIT_SECONDS: Final = 2.0
 _YOUNG_OBJECTS_PER_COLLECTION: Final = 5000
 
@@ -77,7 +79,10 @@ class Agent:
                     shell.obey(order)
 
     def _report(self, report: wire.Report, size: int) -> None:
-        self._reports.add(report, size)
+        if type(report) in _UNHURRIED_REPORTS:
+            self._reports.add_unhurried(report, size)
+        else:
+            self._reports.add(report, size)
         if type(report) is wire.Finished:
             del self.shells[report.id]
             self.host.loop.call_soon(self.host.conduits.restock)  # after the report has gone

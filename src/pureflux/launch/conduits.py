@@ -2,13 +2,18 @@
 
 import _socket
 import contextlib
+import ctypes
 import os
 import socket
 from collections import deque
+from collections.abc import Callable
 from typing import Final
 
 _PIPES_PER_TASK: Final = 3
 _TASKS_IN_STOCK: Final = 4
+
+#: Closing one never blocks, so unlike os.close this keeps the GIL, which takes longer to win back.
+close_conduit: Final[Callable[[int], object]] = ctypes.PyDLL(None).close
 
 
 class Conduits:

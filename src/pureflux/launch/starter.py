@@ -15,7 +15,7 @@ from pureflux.formats.jobspec import Jobspec
 from pureflux.formats.layout import Placement
 from pureflux.formats.sweep import Variant
 from pureflux.launch import scratch
-from pureflux.launch.conduits import Conduits
+from pureflux.launch.conduits import Conduits, close_conduit
 from pureflux.launch.host import Host
 from pureflux.launch.mustache import Tags
 from pureflux.launch.options import Options, Stream
@@ -230,6 +230,7 @@ class Starter:
         if setup.options.input_path is None:
             return pipes.add(task_reads=True)
         path = os.path.join(setup.cwd, setup.tags.render(setup.options.input_path, task))
+        pipes.only_conduits = False
         try:
             pipes.theirs.append(os.open(path, os.O_RDONLY | os.O_NOCTTY))
             if os.path.isdir(path):
@@ -245,6 +246,7 @@ class Starter:
 
         interactive = options.terminals.interactive and rank == 0
         pty = Pty(echo=interactive)
+        pipes.only_conduits = False
         pipes.ours += pty.master, pty.slave
         pipe = None
         if options.input_path is None:
@@ -271,10 +273,11 @@ class Starter:
 class _Pipes:
     """The descriptors made for one task."""
 
-    __slots__ = ("_conduits", "on_failure", "ours", "theirs")
+    __slots__ = ("_conduits", "on_failure", "only_conduits", "ours", "theirs")
 
     def __init__(self, conduits: Conduits) -> None:
         self._conduits = conduits
+        self.only_conduits = True
         self.ours: list[int] = []
         self.theirs: list[int] = []
         self.on_failure: Callable[[], None] | None = None
@@ -293,8 +296,9 @@ class _Pipes:
         return ours
 
     def close(self) -> None:
+        close = close_conduit if self.only_conduits else os.close
         for descriptor in self.theirs + self.ours:
-            os.close(descriptor)
+            close(descriptor)
         if self.ours and self.on_failure:
             self.on_failure()
 

@@ -32,6 +32,7 @@ OUTPUT: Final = "guest.output"
 SHELL_SERVICE: Final = "job-exec.shell-"
 TMPDIR_VARIABLE: Final = "FLUX_JOB_TMPDIR"
 
+_UNHURRIED_SECONDS: Final = 0.002
 _FULL_BATCH_BYTES: Final = 1 << 20
 
 
@@ -253,16 +254,32 @@ class Batcher(Generic[T]):
         self._loop = asyncio.get_running_loop()
         self._items: list[T] = []
         self._bytes = 0
+        self._due = False
+        self._timer: asyncio.TimerHandle | None = None
 
     def add(self, item: T, size: int = 0) -> None:
-        if not self._items:
+        if not self._due:
+            self._due = True
             self._loop.call_soon(self.flush)
         self._items.append(item)
         self._bytes += size
         if self._bytes > _FULL_BATCH_BYTES:
             self.flush()
 
+    def add_unhurried(self, item: T, size: int) -> None:
+        """Let it wait a moment for others, unless one of those is in a hurry."""
+        self._items.append(item)
+        self._bytes += size
+        if self._bytes > _FULL_BATCH_BYTES:
+            self.flush()
+        elif not self._due and not self._timer:
+            self._timer = self._loop.call_later(_UNHURRIED_SECONDS, self.flush)
+
     def flush(self) -> None:
+        self._due = False
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
         if self._items:
             items, self._items, self._bytes = self._items, [], 0
             self._send(_encode(self._merge(items) if self._merge else items))
