@@ -138,6 +138,8 @@ class _EventsWatch:
         #: For each watched ID: its active attempt, and what hears of that one's events.
         self.following: dict[int, tuple[int, Follower]] = {}
         self._names = names
+        #: A log with none of these need not be decoded.
+        self._marks = [msgspec.json.encode(name) for name in names | {"retry"}]
         self._records = records
         self._followers = followers
 
@@ -145,7 +147,8 @@ class _EventsWatch:
         """Take the past events of an attempt and of those after it, and then the coming ones."""
         while attempt is not None:
             record, attempt = self._records.get(attempt), None
-            for event in eventlog.decode(self._records.read(record, "eventlog")):
+            log = self._records.read(record, "eventlog")
+            for event in eventlog.decode(log) if any(mark in log for mark in self._marks) else ():
                 if attempt := self._note(watched, event):
                     break
         if record.active:

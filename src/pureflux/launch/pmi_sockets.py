@@ -33,7 +33,10 @@ class PmiSockets:
 
     def add_task(self, rank: int, connection: socket.SocketType) -> None:
         self._sockets[rank] = connection
-        self._readers.add(connection.fileno(), functools.partial(self._read, rank))
+
+    def watch(self, rank: int) -> None:
+        """Answer a task that is still running."""
+        self._readers.add(self._sockets[rank].fileno(), functools.partial(self._read, rank))
 
     def task_exited(self, rank: int) -> None:
         if rank in self._sockets:

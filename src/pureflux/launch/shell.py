@@ -204,6 +204,8 @@ class Shell:
         if task.pid in self._running:  # else the job may be over, and its pipes need no polling
             for outlet in task.outlets:
                 outlet.watch()
+            if self._pmi and task.pmi:
+                self._pmi.watch(task.placement.rank)
 
     def _starter_returned(self, failure: LaunchError | None) -> None:
         if not self._starting:

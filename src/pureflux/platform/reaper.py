@@ -31,12 +31,14 @@ class Reaper:
     def watch(self, pid: int, callback: Callable[[int], None], *, spawned_after: float | None = None) -> None:
         """Call back with a child's wait status.
 
-        If the loop has run since the spawn, give a time.monotonic() from before it. A child that has been
-        reaped in between is then reported at once.
+        If the loop has run since the spawn, give a time.monotonic() from before it. A child that has
+        ended in between is then reported at once.
         """
         status, reaped = self._unclaimed.pop(pid, (0, 0.0))
         if spawned_after is not None and reaped >= spawned_after:
             callback(status)
+        elif spawned_after is not None and (ended := _status_if_ended(pid)) is not None:
+            callback(ended)
         else:
             self._watchers[pid] = callback
 
@@ -67,3 +69,11 @@ class Reaper:
     def _child_exited(self, *_: object) -> None:
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._collect)
+
+
+def _status_if_ended(pid: int) -> int | None:
+    try:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+    except ChildProcessError:
+        return None
+    return status if ended else None
