@@ -138,7 +138,7 @@ class Router:
         self._schedule()
 
     def after_deliveries(self, callback: Callable[[], None]) -> None:
-        """Call back once the queue is empty, or has had its turn. What that sends goes out in the same turn."""
+        """Call back once the queue is empty, or has had its turn. What that sends leaves in the same turn."""
         self._after_deliveries.append(callback)
         self._schedule()
 

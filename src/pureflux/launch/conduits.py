@@ -1,4 +1,4 @@
-"""Pipes and pairs of sockets, made while the agent has nothing else to do, so that no start waits for them."""
+"""Pipes and pairs of sockets, made while the agent is idle, so that no start waits for them."""
 
 import _socket
 import contextlib

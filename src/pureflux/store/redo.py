@@ -1,6 +1,6 @@
 """Rows of jobs that are safe from the death of this process, but not yet committed to SQLite.
 
-A commit costs ten times as much as a plain write, and cannot begin while the last one syncs. So what the start
+A commit costs far more than a plain write, and cannot begin while the last one syncs. So what the start
 of a job waits for is first put here. Commits are numbered, and at most two are outstanding: each has a file.
 """
 
