@@ -79,7 +79,7 @@ def test_refused_jobs_are_counted_and_the_others_run(instance):
 
 def test_an_interrupted_sweep_has_printed_every_job(instance):
     with instance.popen(
-        "submit", "--cc=1-100000000", "--urgency=0", "true", stdout=subprocess.PIPE
+        "submit", "--cc=1-10000000", "--urgency=0", "true", stdout=subprocess.PIPE
     ) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
