@@ -174,3 +174,11 @@ def test_a_background_instance_that_cannot_start_says_why(instance):
     assert "nonsense: unknown attribute" in instance.refused(
         "alloc", "--bg", "-n1", "--broker-opts=-Snonsense=1"
     )
+
+
+def test_a_batch_job_starts_when_flux_is_not_on_its_path(instance):
+    jobid = instance(
+        "batch", "-n1", "--env=PATH=/usr/bin:/bin", "--output=out", "--wrap", "flux getattr size"
+    )
+    instance("job", "status", jobid)
+    assert (instance.folder / "out").read_text() == "1\n"

@@ -193,6 +193,8 @@ class Starter:
         environment = self._planner.environment(task, variables)
         if (search_path := variables["PATH"]) is None:
             search_path = f"{_DEFAULT_PATH}:{self._host.settings.scripts}"
+        elif argv[0] == "flux":  # a nested instance, whose submitter may have called us by our whole path
+            search_path = f"{search_path}:{self._host.settings.scripts}"
         pipes, pmi, program = _Pipes(self._host.conduits), None, b""
         try:
             program = self._planner.program(argv[0], search_path, setup.cwd)
