@@ -22,7 +22,7 @@ from pureflux.protocol.message import Message
 from pureflux.store.kvs import KeyValueStore
 from pureflux.store.records import STORED_KEYS, JobRecords, Record
 
-_JOBS_PER_TURN: Final = 500
+_JOBS_PER_TURN: Final = 25
 #: While a watch has this many jobs to go, a message for each event would only take time from them.
 _MANY_JOBS: Final = 100
 _GATHER_SECONDS: Final = 0.02

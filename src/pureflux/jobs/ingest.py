@@ -26,7 +26,7 @@ from pureflux.store.records import JobRecords
 from pureflux.store.templates import Paths, StoredTemplate
 
 _MOST_WARNINGS: Final = 100
-_JOBS_PER_TURN: Final = 500
+_JOBS_PER_TURN: Final = 25
 
 
 class _Sweep(msgspec.Struct):

@@ -26,19 +26,24 @@ class Tmpdirs:
             os.mkdir(folder, 0o700)
 
     def take_back(self, folder: str) -> bool:
-        """Make a folder disappear, if it is as it was made. Return whether it is gone."""
+        """Make a folder that `is_as_made` disappear. Return whether it is gone."""
         try:
-            if len(self._spares) >= _MOST_SPARES or os.lstat(folder).st_mode != stat.S_IFDIR | 0o700:
+            if len(self._spares) >= _MOST_SPARES:
                 os.rmdir(folder)
-            elif os.listdir(folder):
-                return False
             else:
                 spare = next(self._names)
                 os.rename(folder, spare)
                 self._spares.append(spare)
-        except OSError as error:
-            return isinstance(error, FileNotFoundError)
+        except OSError:
+            return False
         return True
+
+
+def is_as_made(folder: str) -> bool:
+    try:
+        return os.lstat(folder).st_mode == stat.S_IFDIR | 0o700 and not os.listdir(folder)
+    except OSError:
+        return False
 
 
 def unpack(files: dict[str, Any], folder: str) -> None:

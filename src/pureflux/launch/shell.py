@@ -430,10 +430,17 @@ class Shell:
                 self._remove_tmpdir()
 
     def _remove_tmpdir(self) -> None:
-        if self._host.tmpdirs.take_back(self.tmpdir):
+        if scratch.is_as_made(self.tmpdir):
             self._finish()
-        else:
+            self._host.loop.call_soon(self._return_tmpdir)  # after the report, which the next job waits for
+        elif os.path.lexists(self.tmpdir):
             self._host.workers.submit(self._remove_tmpdir_in_thread)
+        else:
+            self._finish()
+
+    def _return_tmpdir(self) -> None:
+        if not self._host.tmpdirs.take_back(self.tmpdir):
+            self._host.workers.submit(lambda: scratch.remove(self.tmpdir))
 
     def _remove_tmpdir_in_thread(self) -> None:
         scratch.remove(self.tmpdir)

@@ -17,7 +17,7 @@ from pureflux.formats.sweep import Template, may_vary
 from pureflux.formats.values import Path
 
 #: Small enough that the first jobs start, and the broker answers others, while the rest are on their way.
-BATCH_JOBS: Final = 2000
+BATCH_JOBS: Final = 500
 BATCH_CHARACTERS: Final = 4 << 20
 MAX_COPIES: Final = 1 << 24
 
