@@ -22,7 +22,7 @@ def test_a_sweep_prints_its_ids_in_order(instance):
 def test_wait_exits_with_the_worst_code(instance):
     done = instance.run("submit", "--cc=0,3,7", "--wait", "-v", "sh", "-c", "exit $FLUX_JOB_CC")
     assert done.returncode == 7
-    reports = sorted(line.split("s: ", 1)[1] for line in done.stderr.splitlines())
+    reports = sorted(line.split(": ", 2)[2] for line in done.stderr.splitlines())
     assert reports == ["complete: status=0", "failed: status=1792", "failed: status=768"]
 
 
