@@ -261,10 +261,7 @@ class Batcher(Generic[T]):
         if not self._due:
             self._due = True
             self._loop.call_soon(self.flush)
-        self._items.append(item)
-        self._bytes += size
-        if self._bytes > _FULL_BATCH_BYTES:
-            self.flush()
+        self.add_unhurried(item, size)
 
     def add_unhurried(self, item: T, size: int) -> None:
         """Let it wait a moment for others, unless one of those is in a hurry."""
